@@ -1,7 +1,7 @@
 """Labels of any type as class names, and each sample's index into them."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,13 @@ def require_classes(count: int) -> None:
 def _composed(name: str) -> str:
     """macOS writes an accented letter as two characters, and it is still the same letter."""
     return unicodedata.normalize("NFC", name)
+
+
+def in_order(names: Collection[str]) -> tuple[str, ...]:
+    """By value if all are numbers."""
+    if all(map(is_number, names)):
+        return tuple(sorted(names, key=lambda name: (to_number(name), name)))
+    return tuple(sorted(names))
 
 
 def lookalikes(classes: Sequence[str]) -> list[str]:
@@ -74,11 +81,7 @@ class Labels:
         return class_numbers(names, classes).take(self.index)
 
     def classes(self) -> tuple[str, ...]:
-        """The names in order: by value if all are numbers."""
-        names = {_composed(name): name for name in reversed(self.names)}.values()
-        if all(map(is_number, names)):
-            return tuple(sorted(names, key=lambda name: (to_number(name), name)))
-        return tuple(sorted(names))
+        return in_order({_composed(name): name for name in reversed(self.names)}.values())
 
 
 def join_labels(pieces: Sequence[Labels]) -> Labels:
