@@ -76,7 +76,7 @@ class Batches:
         if self.layout and recipe.warp:
             x = self._warp(x, self.layout)
         if self.layout and recipe.shift:
-            x = self._shift(x, self.layout)
+            x = (self._slide if self.layout.is_image else self._shift)(x, self.layout)
         u = survey.coordinates(x)
         if recipe.negate:
             u[::2].neg_()
@@ -113,6 +113,17 @@ class Batches:
             maps.flatten(1, 2), _some(self._grids, groups), "bilinear", "border", False
         )
         return warped.view(maps.shape).movedim(2, -1).reshape(x.shape)
+
+    def _slide(self, x: Tensor, layout: Layout) -> Tensor:
+        """Move each image by whole pixels, which blurs nothing. Its edges are reflected."""
+        sides = (layout.rows, layout.columns)
+        down, across = (min(max(1, round(self.recipe.shift * side)), side - 1) for side in sides)
+        maps = x.view(-1, *sides, layout.channels).movedim(-1, 1)
+        padded = nn.functional.pad(maps, (across, across, down, down), "reflect")
+        padded = padded.movedim(1, -1).unflatten(0, (self.size, -1))
+        crops = padded.unfold(2, sides[0], 1).unfold(3, sides[1], 1).movedim(4, -1)
+        top, left = (torch.randint(n, (self.size,), device=self.device) for n in crops.shape[2:4])
+        return crops[torch.arange(self.size, device=self.device), :, top, left].reshape(x.shape)
 
     def _shift(self, x: Tensor, layout: Layout) -> Tensor:
         """Rotate each window in time."""

@@ -21,7 +21,7 @@ class Recipe:
     noise: float = 0.25  # relative to the data's own spread
     neighbours: bool = False  # move samples towards and away from near ones of their class
     warp: float = 0.0  # of images, relative to half their size
-    shift: float = 0.0  # of time windows, relative to their length
+    shift: float = 0.0  # of time windows or images, relative to their length or sides
     negate: bool = False  # turn half of the time windows upside down
     mirror: float = 0.0  # the share of images that are mirrored, up to 0.5
     lighting: float = 0.0  # a smooth change of brightness across each image, as a log-ratio
