@@ -13,12 +13,13 @@ from fewbytes.encoder import RAW, Encoder
 from train.checkpoint import Checkpoint
 from train.fleet import ClassifierSpec, Fleet, Metrics, Profile
 from train.heads import CLIP
+from train.labels import in_order
 from train.loop import descend, own_settings, stream
 from train.models import frozen_classifier
 from train.owner import Offer, Party, Probe
 from train.receiver import Feed, Frozen
 from train.recipe import EFFORTS, Schedule, Settings, schedule_for
-from train.sample_fits import sample_schedule
+from train.sample_fits import sample_draws, sample_schedule
 
 _ADDED_SHARE = 0.5  # of a fleet's steps: only two layers have anything to learn
 _LANDMARK_SAMPLES, _LANDMARK_SHARPNESS = 8192, 4
@@ -26,20 +27,18 @@ _KNOWN = 0.5  # the classifier's confidence in a landmark
 
 
 def all_classes(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
-    """Every owner's classes: in their common order, or else sorted, whole numbers by value."""
+    """Every owner's classes: in their common order, or else sorted, as one owner's are."""
     if all(names == lists[0] for names in lists):
         return tuple(lists[0])
-    names = sorted({name for names in lists for name in names})
-    are_numbers = all(name.removeprefix("-").isdecimal() for name in names)
-    return tuple(sorted(names, key=int) if are_numbers else names)
+    return in_order({name for names in lists for name in names})
 
 
 def _schedule(offer: Offer, spec: ClassifierSpec, settings: Settings, share: float) -> Schedule:
     share *= EFFORTS[settings.effort] * offer.recipe.length
     if spec.takes_samples:
-        schedule = sample_schedule(spec, offer.samples, len(offer.shapes), share)
-    else:
-        schedule = schedule_for(offer.samples, offer.preparation.m, share)
+        usual = sample_draws(spec, offer.samples, len(offer.shapes), share)
+        return sample_schedule(spec, settings.epochs * offer.samples if settings.epochs else usual)
+    schedule = schedule_for(offer.samples, offer.preparation.m, share)
     if settings.epochs is None:
         return schedule
     return replace(schedule, steps=max(1, int(settings.epochs * offer.samples / schedule.batch)))

@@ -14,6 +14,7 @@ from train.optimiser import Optimiser
 from train.precision import keep_freed_memory
 from train.receiver import Feed, Frozen, Receiver
 from train.recipe import Schedule
+from train.sender import LocalSender, Source
 
 _MAX_THREADS = 8
 
@@ -89,3 +90,13 @@ def descend(
     parts = [receiver, optimiser, *senders]
     run_steps(take_step, parts, schedule, checkpoint or Checkpoint(), start, progress)
     return receiver.eval()
+
+
+def descend_alone(
+    source: Source, spec: ClassifierSpec, schedule: Schedule, seed: int, progress: bool = False
+) -> tuple[LocalSender, Receiver]:
+    """Train one source's projections with an MLP of their own, which no fleet will keep."""
+    with own_settings(schedule.batch, source.survey.m, spec.width):
+        sender = LocalSender(source, schedule, stream(seed, 0), in_epochs=False)
+        feed = Feed(sender, source.shapes, source.recipe.centre, np.arange(spec.classes))
+        return sender, descend([feed], spec, schedule, seed, progress=progress)

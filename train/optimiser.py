@@ -13,16 +13,19 @@ from train.precision import autocast
 class _Rates(NamedTuple):
     transition: float
     adam: float
+    vectors: float  # biases, and the scales of norms
     muon: float
     decay: float
 
 
 _RATES = {
-    "mlp": _Rates(7e-3, 7e-3, 0.025, 0.08),
-    "cnn": _Rates(2e-3, 2e-3, 0.05, 0.05),
-    "dense": _Rates(1e-3, 1e-3, 0, 0.05),
+    "mlp": _Rates(7e-3, 7e-3, 7e-3, 0.025, 0.08),
+    "cnn": _Rates(2e-3, 2e-3, 0.02, 0.03, 0.05),
+    "dense": _Rates(1e-3, 1e-3, 1e-3, 0, 0.05),
 }
-_MUON_BATCH = 256
+MUON_BATCH = 256
+_VERY_WIDE = 2048
+_FAINT = 5e-5  # the share of a gradient's energy below which 4 iterations leave a direction short
 _WARM_UP = 0.03
 
 
@@ -40,10 +43,19 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
     return x
 
 
+def _whitened(matrices: Tensor) -> Tensor:
+    """Nearly the same, in two large products instead of eight: for very wide matrices."""
+    energies, axes = torch.linalg.eigh(matrices @ matrices.mT)
+    floor = _FAINT * energies.sum(dim=1, keepdim=True) + 1e-20
+    whitened: Tensor = (axes * (energies + floor).rsqrt()[:, None]) @ axes.mT @ matrices
+    return whitened
+
+
 def _takes_muon(name: str, weight: Tensor, spec: ClassifierSpec, batch: int) -> bool:
-    if spec.family == "cnn":  # its dense layer is too large to pay
-        return weight.ndim == 4 or name.endswith(".U")
-    return batch >= _MUON_BATCH and weight.ndim == 2 and name.startswith("blocks.")
+    if spec.family == "cnn":
+        dense_pays = batch >= max(MUON_BATCH, min(weight.shape) / 2)
+        return weight.ndim == 4 or name.endswith(".U") or (weight.ndim == 2 and dense_pays)
+    return batch >= MUON_BATCH and weight.ndim == 2 and name.startswith("blocks.")
 
 
 def _wide(weight: Tensor) -> Tensor:
@@ -82,11 +94,12 @@ class Optimiser:
         self._rates = rates = _RATES[spec.family]
         self._stacks: dict[str, list[Tensor]] = {}  # Muon's matrices, by shape
         rest: list[Tensor] = []
+        *_, head, _bias = classifier.parameters()
         for name, weight in classifier.named_parameters():
             if not weight.requires_grad:
                 continue
-            if _takes_muon(name, weight, spec, batch):
-                self._stacks.setdefault(str(sorted(weight.shape)), []).append(weight)
+            if weight is not head and _takes_muon(name, weight, spec, batch):
+                self._stacks.setdefault(str(_wide(weight).shape), []).append(weight)
             else:
                 rest.append(weight)
         self._momenta = {
@@ -94,7 +107,10 @@ class Optimiser:
             for shape, stack in self._stacks.items()
         }
         self._adam = Adam(
-            (transitions.parameters(), rates.transition), (rest, rates.adam), decay=rates.decay
+            (transitions.parameters(), rates.transition),
+            ((weight for weight in rest if weight.ndim > 1), rates.adam),
+            ((weight for weight in rest if weight.ndim == 1), rates.vectors),
+            decay=rates.decay,
         )
 
     @torch.no_grad()
@@ -104,7 +120,8 @@ class Optimiser:
         for shape, stack in self._stacks.items():
             gradients = torch.stack([_wide(w.grad) for w in stack if w.grad is not None])
             momentum = self._momenta[shape].lerp_(gradients, 0.05)
-            updates = _orthogonalised(gradients.lerp_(momentum, 0.95))
+            even_out = _whitened if gradients.shape[2] >= _VERY_WIDE else _orthogonalised
+            updates = even_out(gradients.lerp_(momentum, 0.95))
             for weight, update in zip(stack, updates, strict=True):
                 _wide(weight).mul_(1 - rate * self._rates.decay).sub_(update, alpha=rate)
                 weight.grad = None

@@ -19,7 +19,7 @@ from train.heads import Folded
 from train.problem import Problem
 from train.quantise import quantise
 from train.recipe import Recipe, Schedule, Settings
-from train.sample_fits import sample_recipe
+from train.sample_fits import head_start, sample_recipe
 from train.search import Search, likely_shape
 from train.sender import LocalSender, Sender
 from train.survey import guess_layout
@@ -120,12 +120,13 @@ class Owner:
         """Differs between any two jobs that must not share a checkpoint."""
         problem = self._problem
         job = (problem.name, self.data.classes, self.preparation.to_json(), self.plans)
-        return job_digest((job, self._settings), problem.x, problem.y)
+        groups = () if problem.groups is None else (problem.groups,)
+        return job_digest((job, self._settings), problem.x, problem.y, *groups)
 
     def search(self, takes_samples: bool, checkpoint: Checkpoint, progress: bool) -> None:
         """Choose the recipe and the shapes that were left open, and so make the offer."""
         problem, plans, recipe = self._problem, self.plans, self._settings.recipe
-        self._takes_samples = takes_samples
+        self._takes_samples, self._progress = takes_samples, progress
         if progress and self.preparation.spectrum:
             note(self.preparation.describe_spectrum())
         searches = recipe is None or any(len(choices) > 1 for choices in plans)
@@ -146,6 +147,11 @@ class Owner:
     def join(self, schedule: Schedule, seed: int, start: int) -> LocalSender:
         source = self._problem.source(self.offer.recipe, self.offer.shapes)
         self._sender = LocalSender(source, schedule, seed, in_epochs=self._takes_samples)
+        rows = self._sender.heads.rows
+        if self._takes_samples and rows.requires_grad and not start:  # a checkpoint has its rows
+            if self._progress:
+                note("Training W with a small MLP first.")
+            rows.data.copy_(head_start(source, schedule, seed, self._progress))
         return self._sender
 
     def outcomes(self) -> list[Outcome]:

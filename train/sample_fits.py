@@ -2,14 +2,21 @@
 
 from dataclasses import replace
 
+from torch import Tensor, nn
+
 from train.budgets import Shape
 from train.fleet import ClassifierSpec
-from train.recipe import Recipe, Schedule
+from train.loop import descend_alone
+from train.optimiser import MUON_BATCH
+from train.recipe import Recipe, Schedule, schedule_for
 from train.search import Search
+from train.sender import Source
 
 _BATCH = {"cnn": 64, "dense": 128}
 _DRAWS, _AT_SAMPLES = 480_000, 60_000  # a normal fit of one profile: 8 passes over MNIST
-_LEAST_STEPS = 60
+_LEAST_STEPS, _LEAST_LARGE_STEPS = 60, 300
+_LARGE_MAP_VALUES = 1 << 25
+_HEAD_START = 6  # samples that the MLP sees, for each one that the CNN will
 
 
 def sample_recipe(search: Search, recipe: Recipe, shape: Shape) -> Recipe:
@@ -30,8 +37,27 @@ def sample_recipe(search: Search, recipe: Recipe, shape: Shape) -> Recipe:
     return best(replace(recipe, start="pca"), replace(recipe, start="lda"))
 
 
-def sample_schedule(spec: ClassifierSpec, samples: int, profiles: int, share: float) -> Schedule:
-    """This share of a normal fit. Profiles take turns, so more of them need more steps."""
-    draws = share * _DRAWS * (profiles * samples / _AT_SAMPLES) ** 0.5
-    draws *= min(1, (4096 / spec.width) ** 0.75)
-    return Schedule(max(_LEAST_STEPS, round(draws / _BATCH[spec.family])), _BATCH[spec.family])
+def sample_draws(spec: ClassifierSpec, samples: int, profiles: int, share: float) -> float:
+    """In this share of a normal fit. Profiles take turns, so more of them need more."""
+    draws: float = share * _DRAWS * (profiles * samples / _AT_SAMPLES) ** 0.5
+    return max(_LEAST_STEPS * _BATCH[spec.family], draws * min(1, (4096 / spec.width) ** 0.75))
+
+
+def sample_schedule(spec: ClassifierSpec, draws: float) -> Schedule:
+    """A CNN takes Muon's batch where that leaves enough steps, and its maps are not too large."""
+    batch = _BATCH[spec.family]
+    if spec.family == "cnn" and draws >= _LEAST_LARGE_STEPS * MUON_BATCH:
+        first_maps = MUON_BATCH * spec.shape[0] * spec.shape[1] * spec.widths[0]
+        batch = MUON_BATCH if first_maps <= _LARGE_MAP_VALUES else batch
+    return Schedule(max(1, int(draws / batch)), batch)
+
+
+def head_start(source: Source, schedule: Schedule, seed: int, progress: bool) -> Tensor:
+    """The rows of W, trained with an MLP: a CNN's few and costly steps would hardly move them."""
+    source = replace(source, shapes=[shape for shape in source.shapes if not shape.is_raw])
+    y = source.survey.y
+    normal = schedule_for(len(y), source.survey.m, 1)
+    steps = _HEAD_START * schedule.steps * schedule.batch // normal.batch
+    schedule = replace(normal, steps=max(1, min(steps, normal.steps)))
+    sender, _ = descend_alone(source, ClassifierSpec(int(y.max()) + 1), schedule, seed, progress)
+    return nn.functional.normalize(sender.heads.rows.detach())

@@ -13,11 +13,9 @@ from train.budgets import Choices, Shape
 from train.checkpoint import Checkpoint
 from train.datasets import stratified_folds
 from train.fleet import ClassifierSpec
-from train.loop import descend, own_settings, stream
+from train.loop import descend_alone
 from train.problem import Problem
-from train.receiver import Feed
 from train.recipe import LARGE_M, Recipe, Settings, schedule_for
-from train.sender import LocalSender
 from train.survey import zero_point
 
 T = TypeVar("T")
@@ -91,10 +89,7 @@ class Search:
         schedule = replace(schedule, steps=round(steps))
         source, seed = trained.source(recipe, [shape]), self.settings.seed + fold
         spec = ClassifierSpec(int(self.problem.y.max()) + 1, blocks=1)
-        with own_settings(schedule.batch, source.survey.m, spec.width):
-            sender = LocalSender(source, schedule, stream(seed, 0), in_epochs=False)
-            feed = Feed(sender, [shape], recipe.centre, np.arange(spec.classes))
-            receiver = descend([feed], spec, schedule, seed)
+        sender, receiver = descend_alone(source, spec, schedule, seed)
         x = torch.from_numpy(held.x).to(source.survey.x.device)
         values = sender.heads.eval()(source.survey.coordinates(x))
         return receiver.logits(receiver.features(values)).cpu()

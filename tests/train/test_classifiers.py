@@ -47,7 +47,7 @@ def test_profiles_share_it_through_the_harness(folder):
     assert [(p.name, p.payload_bytes) for p in served] == [("d16b3", 6), ("d12", 12), ("raw", 64)]
     for profile, result in zip(fleet.profiles, served, strict=True):
         assert result.error_percent == pytest.approx(profile.metrics.error_percent, abs=0.3)
-        assert result.error_percent < 15
+        assert result.error_percent < 10
 
 
 def test_a_device_is_added_and_nothing_else_changes(folder, tmp_path):
@@ -103,22 +103,24 @@ def test_the_cnn_learns_on_samples_of_any_shape(shape, maps, channels_first):
     np.testing.assert_allclose(seen[:, -1].flatten(1), channel.reshape(400, -1), rtol=1e-6)
 
 
-def test_an_interrupted_cnn_ends_as_if_it_never_was(digits, tmp_path, monkeypatch):
+@pytest.mark.parametrize("stop", [60, -30], ids=["in the head start", "in the fit"])
+def test_an_interrupted_cnn_ends_as_if_it_never_was(digits, tmp_path, monkeypatch, stop):
     settings = {"raw": True, "recipe": RECIPE, "epochs": 4, "architecture": SMALL["rp-cnn"]}
-    whole = fit(digits, 6, **settings)
-    step, taken = Optimiser.advance, []
+    step, taken, last = Optimiser.advance, [], None
 
     def interrupted(self, progress):
         taken.append(progress)
-        if len(taken) == 60:
+        if len(taken) == last:
             raise KeyboardInterrupt
         step(self, progress)
 
     monkeypatch.setattr(Optimiser, "advance", interrupted)
+    whole = fit(digits, 6, **settings)
+    last = len(taken) + stop % len(taken)
     with pytest.raises(KeyboardInterrupt):
         fit(digits, 6, checkpoint=tmp_path / "checkpoint", **settings)
     resumed = fit(digits, 6, checkpoint=tmp_path / "checkpoint", **settings)
-    assert taken[60] > 0.5
+    assert (taken[last] > 0.5) == (stop < 0)
     for name, weight in whole.classifier_weights.items():
         assert np.array_equal(weight, resumed.classifier_weights[name])
 
@@ -135,7 +137,7 @@ def test_the_commands_options_reach_the_network(tmp_path, monkeypatch, capsys):
     )
     budget, raw = json.loads(capsys.readouterr().out)["profiles"]
     assert (budget["payload_bytes"], raw["name"]) == (8, "raw")
-    assert max(budget["error_percent"], raw["error_percent"]) < 20  # after only 60 steps
+    assert max(budget["error_percent"], raw["error_percent"]) < 10  # after only 60 steps
     weights = load_fleet(tmp_path / "f").classifier_weights
     assert (weights["2.0.A"].shape, weights["2.0.U"].shape) == ((4, 1, 5, 5), (12, 8 * 4))
     assert weights["4.weight"].shape == (32, 2 * 2 * 12)
