@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fewbytes.cli import Parser, note, run
 from train.architecture import KINDS, Architecture
+from train.data_options import add_data_options, dataset_from_options
 from train.recipe import EFFORTS
 
 if TYPE_CHECKING:
@@ -49,27 +50,28 @@ def _print_table(results: dict[str, dict[str, Any]]) -> None:
 
 
 def main() -> None:
-    parser = Parser("benchmarks.rp_budgets", __doc__, "data/mnist --d 39 --bytes 16")
+    parser = Parser("benchmarks.rp_budgets", __doc__, "--data mnist --d 39 --bytes 16")
     add = parser.add_argument
-    add("data", type=Path, help="as python -m train takes for --data")
+    add_data_options(parser)
     add("--d", type=int, nargs="+", help="profiles of this many 8-bit values")
     add("--bytes", type=int, nargs="+", help="byte budgets")
+    add("--raw", action="store_true", help="also the profile that sends the whole sample")
     add("--classifiers", nargs="+", choices=KINDS, default=["mlp", "rp-cnn"])
     add("--effort", choices=EFFORTS, default="normal")
     add("--seed", type=int, default=0)
     add("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
 
-    from train.datasets import load_dataset
     from train.fitting import fit
 
-    data, results = load_dataset(arguments.data, seed=arguments.seed), {}
+    data, results = dataset_from_options(arguments, arguments.data, arguments.test), {}
     for kind in arguments.classifiers:
         started = time.process_time()
         fleet = fit(
             data,
             arguments.d,
             payload_bytes=arguments.bytes,
+            raw=arguments.raw,
             architecture=Architecture(kind),
             effort=arguments.effort,
             seed=arguments.seed,

@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.rp_speed import sample_times_us
 from benchmarks.rp_table.paper_recipe import train_as_published
-from benchmarks.rp_table.rows import OUR_RECIPES, Row
+from benchmarks.rp_table.rows import Row
 from train.datasets import Dataset
 from train.fitting import fit
 
@@ -20,7 +20,7 @@ def _train_our_way(row: Row, data: Dataset, epochs: int, seed: int, checkpoint: 
         data,
         raw=True,
         architecture=row.architecture,
-        recipe=OUR_RECIPES[row.data],
+        recipe=row.our_recipe,
         epochs=epochs,
         seed=seed,
         checkpoint=checkpoint,

@@ -1,6 +1,6 @@
 """The table's rows as published, and the networks of the paper's Table 1. Quick to import."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from train.architecture import Architecture
@@ -14,13 +14,14 @@ _DENSE_WIDTHS = {"mnist": (1024, 1024), "cifar10": (4096, 4096)}
 _CNN_WIDTHS = {"mnist": (64, 128), "cifar10": (128, 192, 256)}
 _CNN_HIDDEN = 512
 # Our recipe is train.fit with these settings. The lengths are what one CPU core can afford.
-OUR_RECIPES = {
+_OUR_RECIPES = {
     "mnist": Recipe(noise=0, warp=0.03),
     "cifar10": Recipe(noise=0, warp=0.03, mirror=0.5),
 }
+_CIFAR_SHIFT = 0.1  # for CNNs: 3 pixels
 _OUR_EPOCHS = {
     "mnist": {"dense": 5, "cnn": 4, "I": 4, "II": 3},
-    "cifar10": {"dense": 4, "cnn": 8, "I": 8, "II": 8},
+    "cifar10": {"dense": 4, "cnn": 20, "I": 20, "II": 20},
 }
 _LONGER = {"mnist-I-15": 8}
 
@@ -45,6 +46,11 @@ class Row:
             return Architecture(f"{prefix}dense", _DENSE_WIDTHS[self.data], n=self.n)
         approach = {"I": 1, "II": 2}.get(self.network)
         return Architecture(f"{prefix}cnn", _CNN_WIDTHS[self.data], _CNN_HIDDEN, self.n, approach)
+
+    @property
+    def our_recipe(self) -> Recipe:
+        shifts = self.data == "cifar10" and self.network != "dense"
+        return replace(_OUR_RECIPES[self.data], shift=_CIFAR_SHIFT * shifts)
 
     @property
     def our_epochs(self) -> int:
