@@ -121,7 +121,7 @@ class Batches:
         maps = x.view(-1, *sides, layout.channels).movedim(-1, 1)
         padded = nn.functional.pad(maps, (across, across, down, down), "reflect")
         padded = padded.movedim(1, -1).unflatten(0, (self.size, -1))
-        crops = padded.unfold(2, sides[0], 1).unfold(3, sides[1], 1).movedim(4, -1)
+        crops: Tensor = padded.unfold(2, sides[0], 1).unfold(3, sides[1], 1).movedim(4, -1)
         top, left = (torch.randint(n, (self.size,), device=self.device) for n in crops.shape[2:4])
         return crops[torch.arange(self.size, device=self.device), :, top, left].reshape(x.shape)
 
