@@ -58,7 +58,7 @@ def test_the_seed_and_the_training_part_alone_decide_the_fleet(few_digits):
 @pytest.mark.parametrize("when", ["searching", "training"])
 def test_an_interrupted_fit_resumes_to_the_same_fleet(few_digits, tmp_path, monkeypatch, when):
     monkeypatch.setattr(checkpoint, "INTERVAL_S", 0)
-    monkeypatch.setattr("train.optimiser._MUON_BATCH", 1)
+    monkeypatch.setattr("train.optimiser.MUON_BATCH", 1)
     steps, stop, loss = itertools.count(), [-1], Receiver.loss
 
     def counted(*arguments):
