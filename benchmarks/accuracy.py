@@ -15,10 +15,10 @@ from sklearn.pipeline import Pipeline
 
 from benchmarks.public_data import LOADERS
 from fewbytes import cli
-from train.datasets import Dataset
-from train.fitting import fit
+from train.data.datasets import Dataset
 from train.fleet import Profile
 from train.fleets import add_profile, create_fleet
+from train.training import fit
 
 # From "Distributed Linear Dimensionality Reduction Assisted by Centralized NN for Classification",
 # whose values are 4-byte floats.

@@ -24,8 +24,8 @@ def main() -> int:
 
     from benchmarks.synthetic import random_fleet
     from export.server import export_server
+    from server_runtime.benchmark.sweep import measure_batch
     from server_runtime.model import load_model
-    from server_runtime.sweep import measure_batch
     from train.fleet import ClassifierSpec
 
     specs = {

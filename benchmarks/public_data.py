@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from train.datasets import Arrays, Dataset, from_arrays, load_dataset
+from train.data.datasets import Arrays, Dataset, from_arrays, load_dataset
 
 
 def _ecg(root: Path, name: str) -> Dataset:

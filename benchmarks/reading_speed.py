@@ -14,7 +14,7 @@ _TIMED = (
     "import sys, time\n{}\nstarted = time.perf_counter()\n{}\nprint(time.perf_counter() - started)"
 )
 _OURS = _TIMED.format(
-    "import pyarrow.csv, PIL.Image; from train.datasets import load_dataset",
+    "import pyarrow.csv, PIL.Image; from train.data.datasets import load_dataset",
     "load_dataset(sys.argv[1], progress=True).summary()",
 )
 _PILLOW = _TIMED.format(

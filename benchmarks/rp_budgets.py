@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fewbytes.cli import Parser, note, run
-from train.architecture import KINDS, Architecture
-from train.data_options import add_data_options, dataset_from_options
-from train.recipe import EFFORTS
+from train.data.options import add_data_options, dataset_from_options
+from train.fitting.recipe import EFFORTS
+from train.model.architecture import KINDS, Architecture
 
 if TYPE_CHECKING:
     from train.fleet import Fleet
@@ -62,7 +62,7 @@ def main() -> None:
     add("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
 
-    from train.fitting import fit
+    from train.training import fit
 
     data, results = dataset_from_options(arguments, arguments.data, arguments.test), {}
     for kind in arguments.classifiers:

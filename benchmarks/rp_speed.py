@@ -40,9 +40,9 @@ def sample_times_us(
     import torch
 
     from benchmarks.synthetic import random_fleet
-    from export.onnx_graph import classifier_graph
-    from server_runtime.onnx_backend import OnnxBackend
-    from train.precision import autocast, keep_freed_memory
+    from export.server.onnx_graph import classifier_graph
+    from server_runtime.backends.onnx import OnnxBackend
+    from train.fitting.precision import autocast, keep_freed_memory
     from train.rp_layers import RPLayer
 
     fleet = random_fleet(1, [(1, 8)], spec)
@@ -75,7 +75,7 @@ def main() -> int:
 
     from benchmarks.rp_table.counts import paper_counts
     from benchmarks.rp_table.rows import ROWS, SHAPES
-    from train.architecture import KINDS, Architecture
+    from train.model.architecture import KINDS, Architecture
 
     torch.set_num_threads(1)
     papers = ("mnist-cnn", "mnist-I-15", "mnist-I-5", "mnist-II-10", "mnist-II-3")

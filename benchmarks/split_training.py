@@ -11,10 +11,10 @@ import numpy as np
 from benchmarks.meter import run_python
 from benchmarks.public_data import LOADERS
 from fewbytes import cli
-from train.datasets import Dataset, stratified_folds
-from train.fitting import fit
-from train.recipe import EFFORTS, Recipe
+from train.data.datasets import Dataset, stratified_folds
+from train.fitting.recipe import EFFORTS, Recipe
 from train.store import load_fleet
+from train.training import fit
 
 SIZES = {"a": 4, "b": 6, "c": 10}
 

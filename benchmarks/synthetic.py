@@ -7,7 +7,7 @@ import numpy as np
 from fewbytes.encoder import Encoder, profile_name
 from fewbytes.preparation import Preparation
 from train.fleet import ClassifierSpec, Fleet, Profile
-from train.quantise import quantise
+from train.model.quantise import quantise
 
 
 def random_encoder(m: int, d: int, bits: int = 8, *, classes: int = 10, seed: int = 0) -> Encoder:
@@ -27,7 +27,7 @@ def random_fleet(
     """One profile for each (d, bits) in shapes."""
     import torch
 
-    from train.models import build_classifier
+    from train.model.classifiers import build_classifier
 
     spec, rng = spec or ClassifierSpec(classes=10), np.random.default_rng(seed)
     profiles = []

@@ -13,7 +13,7 @@ from edge_runtime.projector import Projector
 from edge_runtime.scale import require_scale
 from fewbytes import packet
 from fewbytes.errors import UserError
-from fewbytes.formats.arrays import unfold
+from fewbytes.files.arrays import unfold
 from fewbytes.packet import Reply, Status
 
 PACKET_BYTES = 1200  # of payloads: one TCP segment, and under the default timeout at 1 kbit/s

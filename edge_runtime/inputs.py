@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,10 @@ from numpy.typing import NDArray
 from edge_runtime import STDIN
 from edge_runtime.samples import holds_samples, read_samples
 from edge_runtime.scale import require_scale
-from fewbytes import images
 from fewbytes.errors import UserError
-from fewbytes.formats.arrays import block_samples
-from fewbytes.formats.files import File, is_container, list_files, locate
+from fewbytes.files import pictures
+from fewbytes.files.arrays import block_samples
+from fewbytes.files.listing import File, is_container, list_files
 from fewbytes.preparation import Preparation, describe_shape, require_finite
 from fewbytes.reading import Reading
 
@@ -67,7 +68,9 @@ class Reader:
         for given in inputs:
             if given == STDIN:
                 found.append(File(STDIN))
-            elif not is_container(path := locate(given)):
+            elif not (path := Path(given)).exists():
+                raise UserError(f"{given} does not exist; check the path.")
+            elif not is_container(path):
                 found.append(File(str(path)))
             else:
                 listed = list_files(path)
@@ -118,7 +121,9 @@ class Reader:
                 frames = np.frombuffer(held[:size], dtype).reshape(-1, *shape)
                 del held[:size]
                 if self.frame_shape:
-                    frames = np.stack([images.fit_frame(f, self.preparation.shape) for f in frames])
+                    frames = np.stack(
+                        [pictures.fit_frame(f, self.preparation.shape) for f in frames]
+                    )
                 # A pipe keeps its units, so a wild frame later on is an event and no mistake.
                 yield self._checked(STDIN, first, frames, judge_scale=is_in_doubt)
                 is_in_doubt = is_in_doubt and frames.min() == frames.max()

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fewbytes import images
 from fewbytes.cli import note
 from fewbytes.errors import UserError
-from fewbytes.formats.array_keys import sample_keys
-from fewbytes.formats.arrays import Stored, block_samples, open_array, open_npz, unfold
-from fewbytes.formats.columns import match_columns, read_layout
-from fewbytes.formats.files import File, kind_of, unsupported
-from fewbytes.formats.matlab import open_matlab
-from fewbytes.formats.recordings import cut_blocks, read_recording
-from fewbytes.formats.table_cells import Cells
+from fewbytes.files import pictures
+from fewbytes.files.array_keys import sample_keys
+from fewbytes.files.arrays import Stored, block_samples, open_array, open_npz, unfold
+from fewbytes.files.columns import match_columns, read_layout
+from fewbytes.files.listing import File, kind_of, unsupported
+from fewbytes.files.matlab import open_matlab
+from fewbytes.files.recordings import cut_blocks, read_recording
+from fewbytes.files.table_cells import Cells
 from fewbytes.preparation import Preparation
 from fewbytes.reading import Reading
 
@@ -116,7 +116,7 @@ def _read(file: File, reading: Reading) -> Blocks:
         case "picture":
             is_deep = (reading.full_scale or 0) > 255
             with file.open() as stream:
-                picture = images.decode(stream, file.path, reading.shape, keep_16_bits=is_deep)
+                picture = pictures.decode(stream, file.path, reading.shape, keep_16_bits=is_deep)
             return iter([picture[None]])
         case "npy" | "idx":
             if _is_recording(array := open_array(file), reading):

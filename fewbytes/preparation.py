@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fewbytes.errors import UserError
+from fewbytes.front_ends.spectrum import LEVEL_BITS, Spectrum
 from fewbytes.reading import Reading
-from fewbytes.spectrum import LEVEL_BITS, Spectrum
 
 Kind = Literal["uint8", "int16", "int32", "float32"]
 MAX_INTEGER_SPAN = 1 << 24

@@ -13,7 +13,7 @@ from fewbytes.cli import Parser, note, print_next, run
 from fewbytes.errors import UserError
 from harness import LINK_S
 from harness.radios import parse_link
-from server_runtime.backend import BACKENDS
+from server_runtime.backends import BACKENDS
 
 _MAX_LINK_S = 3600
 

@@ -10,7 +10,7 @@ from edge_runtime.scale import require_scale
 from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
-from train.datasets import Arrays, held_out_part, labelled, read_test
+from train.data.datasets import Arrays, held_out_part, labelled, read_test
 from train.fleet import Fleet, Profile, Samples
 
 Paths = str | Path | Mapping[str | None, str | Path] | None  # by profile; the key None is the rest

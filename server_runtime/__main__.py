@@ -13,7 +13,7 @@ from pathlib import Path
 from fewbytes.address import DEFAULT_URL, parse_address
 from fewbytes.cli import Parser, print_next, run
 from fewbytes.errors import UserError
-from server_runtime.backend import BACKENDS
+from server_runtime.backends import BACKENDS
 from server_runtime.settings import (
     BROKER_SCHEMES,
     LISTEN_SCHEMES,

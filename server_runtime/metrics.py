@@ -13,7 +13,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from server_runtime.stats import Histogram
-from server_runtime.tcp import Connections
+from server_runtime.transports.tcp import Connections
 
 
 def _histogram(name: str, text: str, histogram: Histogram, divisor: float = 1) -> Metric:

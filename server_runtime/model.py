@@ -11,7 +11,7 @@ from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.packet import ANSWER
 from fewbytes.server_model import TOLERANCE, ServedProfile, load_server_model, logit_error
-from server_runtime.backend import BACKENDS, PRECISIONS, Backend, has_tensorrt, open_backend
+from server_runtime.backends import BACKENDS, PRECISIONS, Backend, has_tensorrt, open_backend
 
 __all__ = ["Groups", "Model", "ServedProfile", "load_model"]
 

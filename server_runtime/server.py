@@ -17,7 +17,7 @@ from server_runtime.catalog import Catalog
 from server_runtime.results import ResultsFile
 from server_runtime.settings import Settings
 from server_runtime.stats import Stats
-from server_runtime.tcp import GREETING_TIMEOUT_S, Connections
+from server_runtime.transports.tcp import GREETING_TIMEOUT_S, Connections
 from server_runtime.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -66,14 +66,14 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
             return [name for name, is_faulty in checks.items() if is_faulty]
 
         if settings.broker:
-            from server_runtime.mqtt import bridged
+            from server_runtime.transports.mqtt import bridged
 
             bridge = await stack.enter_async_context(bridged(settings.broker, batcher))
         stack.push_async_callback(_drain, connections)
         for address, its_hosts in zip(settings.listen, hosts, strict=True):
             accept: Callable[[], Any] = connections.accept
             if address.scheme in ("http", "https"):
-                from server_runtime.http_api import http_protocol
+                from server_runtime.transports.http import http_protocol
 
                 accept = await stack.enter_async_context(http_protocol(connections, faults))
             listener = await _listen(address, its_hosts, accept, access)

@@ -27,9 +27,9 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def digits_fleet_dir(tmp_path_factory):
     """Profiles d4, d6 and d16b3, really trained. Shared by all tests: copy it to write in it."""
-    from train.datasets import load_dataset
-    from train.fitting import fit
+    from train.data.datasets import load_dataset
     from train.store import save_fleet
+    from train.training import fit
 
     folder = tmp_path_factory.mktemp("digits") / "fleet"
     save_fleet(fit(load_dataset(), d=(4, 6, 16), bits=(8, 8, 3), effort="quick"), folder)

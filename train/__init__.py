@@ -5,13 +5,13 @@ from typing import Any
 
 # Each is imported on first use, since torch takes seconds and the commands' --help needs none.
 _HOMES = {
-    "load_dataset": "datasets",
-    "from_arrays": "datasets",
-    "fit": "fitting",
-    "fit_devices": "fitting",
+    "load_dataset": "data.datasets",
+    "from_arrays": "data.datasets",
+    "fit": "training",
+    "fit_devices": "training",
     "Device": "devices",
-    "Recipe": "recipe",
-    "Architecture": "architecture",
+    "Recipe": "fitting.recipe",
+    "Architecture": "model.architecture",
     "create_fleet": "fleets",
     "add_profile": "fleets",
     "add_devices": "fleets",

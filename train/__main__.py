@@ -4,9 +4,9 @@ from typing import Any
 
 from fewbytes import cli
 from train import options
-from train.architecture import add_architecture_options, architecture_from_options
-from train.data_options import add_data_options, dataset_from_options
+from train.data.options import add_data_options, dataset_from_options
 from train.devices import add_device_option, device_options
+from train.model.architecture import add_architecture_options, architecture_from_options
 
 
 def _parser() -> cli.Parser:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fewbytes import cli
 from fewbytes.errors import UserError
 from train import options
-from train.data_options import add_data_options, dataset_from_options
+from train.data.options import add_data_options, dataset_from_options
 from train.devices import Device, require_names
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fewbytes.errors import UserError
 
 if TYPE_CHECKING:
-    from train.datasets import Dataset
+    from train.data.datasets import Dataset
 
 MAX_DEVICES = 128
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
@@ -60,7 +60,7 @@ class DeviceOption:
     sizes: tuple[int | None, ...]  # d, bits and payload_bytes
 
     def load(self, args: argparse.Namespace) -> Device:
-        from train.data_options import dataset_from_options
+        from train.data.options import dataset_from_options
 
         return Device(self.name, dataset_from_options(args, self.path, self.test), *self.sizes)
 

@@ -15,8 +15,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from train.datasets import from_arrays
-from train.fitting import fit
+from train.data.datasets import from_arrays
+from train.training import fit
 
 
 class FewBytesClassifier(

@@ -21,7 +21,7 @@ _CHUNK_VALUES = 1 << 15  # for a CNN, whose maps take hundreds of bytes for each
 
 @dataclass(frozen=True)
 class ClassifierSpec:
-    """A network's sizes. train.architecture chooses them, and train.models builds it."""
+    """A network's sizes. train.model chooses them, and builds it."""
 
     classes: int
     width: int = 128  # of the features that the transitions put out
@@ -168,7 +168,7 @@ class Fleet:
     @cached_property
     def classifier(self) -> "nn.Module":
         """The classifier as a frozen torch module, from features [n, width] to logits."""
-        from train.models import frozen_classifier
+        from train.model.classifiers import frozen_classifier
 
         return frozen_classifier(self.spec, self.classifier_weights)
 

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
-from train.budgets import Choices, plan_profiles
-from train.datasets import DIGITS, Dataset, labelled, read_source, training_part
+from train.data.datasets import DIGITS, Dataset, labelled, read_source, training_part
 from train.devices import Device
 from train.fleet import Fleet, Profile, Samples, pick_profile
+from train.model.sizes import Choices, plan_profiles
 from train.store import load_fleet, require_writable, save_fleet, save_profile
 
 Data = str | Path | tuple[ArrayLike, ArrayLike] | None  # a path, or samples and labels
@@ -36,7 +36,7 @@ def create_fleet(
     """Fit a fleet as train.fit or train.fit_devices does, and save it. Call again to resume."""
     folder = Path(folder)
     require_writable(folder, overwrite)
-    from train.fitting import fit, fit_devices
+    from train.training import fit, fit_devices
 
     checkpoint = checkpoint_file(folder, "train")
     if isinstance(data, Dataset):
@@ -52,7 +52,7 @@ def add_devices(
     folder: str | Path, devices: Sequence[Device], **settings: Any
 ) -> tuple[Profile, ...]:
     """Train and save a profile for each device, on its own data, against the frozen classifier."""
-    from train.fitting import fit_devices
+    from train.training import fit_devices
 
     folder = Path(folder)
     checkpoint = checkpoint_file(folder, f"add.{devices[0].name}")
@@ -136,7 +136,7 @@ def add_profile(
         return profile
     samples = training_samples(fleet, None, data)
 
-    from train.fitting import fit_profile
+    from train.training import fit_profile
 
     checkpoint = checkpoint_file(folder, choices[0].name)
     profile = fit_profile(

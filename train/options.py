@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fewbytes import cli
-from train.recipe import EFFORTS, PROJECTIONS
+from train.fitting.recipe import EFFORTS, PROJECTIONS
 
 if TYPE_CHECKING:
     from train.fleet import Profile

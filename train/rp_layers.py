@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fewbytes.errors import UserError
-from train.fourier import fourier_pays, quick_conv2d
+from train.model.fourier import fourier_pays, quick_conv2d
 
 Form = Literal["auto", "factored", "folded"]
 Sizes = int | tuple[int, ...]

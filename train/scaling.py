@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
 from fewbytes.preparation import MAX_INTEGER_SPAN, Kind, Preparation
-from train.framing import choose_spectrum
+from train.fitting.spectrum import choose_spectrum
 
 _SURVEY_VALUES = 1 << 23
 _ALIKE = 4  # ranges within this factor share one scale, at a cost of 2 bits at most

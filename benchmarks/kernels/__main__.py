@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from export.targets import TARGETS
+from export.device.targets import TARGETS
 from fewbytes import cli
 from fewbytes.errors import UserError
 

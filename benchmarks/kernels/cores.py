@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import export
-from export.c_source import write_c_library
+from export.device.c_source import write_c_library
 from fewbytes.encoder import Encoder
 from fewbytes.packet import HEADER_BYTES
 
 HERE = Path(__file__).parent
-BOARD = Path(export.__file__).parent / "c_templates/examples/BareMetal"
+BOARD = Path(export.__file__).parent / "device/templates/examples/BareMetal"
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror")
 _FLASH_BYTES = 512 << 10
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.kernels import cores
 from benchmarks.kernels.cycles import MODELLED_CORES, model_cycles
-from export.kernels import plan_kernel
+from export.device.kernels import plan_kernel
 from fewbytes.encoder import Encoder
 from fewbytes.projection import Projection
 

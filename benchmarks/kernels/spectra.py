@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from benchmarks.kernels import cores
 from benchmarks.kernels.measure import STREAMED_PIECE, code_bytes, traced
 from benchmarks.synthetic import random_encoder
-from export.spectrum_costs import spectrum_instructions, spectrum_ram_bytes
+from export.device.spectrum_costs import spectrum_instructions, spectrum_ram_bytes
 from fewbytes.encoder import Encoder
 from fewbytes.preparation import Preparation, describe_shape
 from train.scaling import choose_preparation

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from train.fleet import ClassifierSpec
-from train.models import build_classifier
+from train.model.classifiers import build_classifier
 from train.rp_layers import RPConv2d, RPLayer, RPLinear
 
 

@@ -10,8 +10,8 @@ import torch
 from benchmarks.rp_speed import sample_times_us
 from benchmarks.rp_table.paper_recipe import train_as_published
 from benchmarks.rp_table.rows import Row
-from train.datasets import Dataset
-from train.fitting import fit
+from train.data.datasets import Dataset
+from train.training import fit
 
 
 def _train_our_way(row: Row, data: Dataset, epochs: int, seed: int, checkpoint: Path) -> float:

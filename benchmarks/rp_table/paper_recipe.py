@@ -5,10 +5,10 @@ import torch
 from torch import nn
 from tqdm import trange
 
+from train.fitting.loop import best_device
+from train.fitting.precision import autocast, keep_freed_memory
 from train.fleet import ClassifierSpec, Samples
-from train.loop import best_device
-from train.models import build_classifier
-from train.precision import autocast, keep_freed_memory
+from train.model.classifiers import build_classifier
 
 _BATCH, _HALVING_STEPS = 100, 2400
 _SGD_RATE, _ADAM_RATE = 0.02, 0.003

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from train.architecture import Architecture
-from train.recipe import Recipe
+from train.fitting.recipe import Recipe
+from train.model.architecture import Architecture
 
 if TYPE_CHECKING:
     from train.fleet import ClassifierSpec

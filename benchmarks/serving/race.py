@@ -20,7 +20,15 @@ from benchmarks.serving.wires import PeerProtocol
 from fewbytes.cli import Parser, note, run
 from fewbytes.errors import UserError
 from fewbytes.packet import ANSWER, HEADER_BYTES
-from server_runtime.load import Exchange, Frames, LoadReport, drive, exchanges, run_load, staggered
+from server_runtime.benchmark.load import (
+    Exchange,
+    Frames,
+    LoadReport,
+    drive,
+    exchanges,
+    run_load,
+    staggered,
+)
 from server_runtime.model import Model, load_model
 from server_runtime.process import server_process
 

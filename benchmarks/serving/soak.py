@@ -8,7 +8,7 @@ import psutil
 import uvloop
 
 from fewbytes.cli import Parser, note, run
-from server_runtime.load import LoadReport, drive, exchanges, staggered
+from server_runtime.benchmark.load import LoadReport, drive, exchanges, staggered
 from server_runtime.model import load_model
 from server_runtime.process import server_process
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fewbytes.packet import ANSWER, frame
-from server_runtime.load import Wire
+from server_runtime.benchmark.load import Wire
 
 _CONTENT_LENGTH = re.compile(rb"(?i)content-length: (\d+)")
 _DATA, _HEADERS, _SETTINGS, _PING, _WINDOW_UPDATE = 0, 1, 4, 6, 8

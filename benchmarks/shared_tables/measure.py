@@ -15,15 +15,15 @@ from sklearn.neighbors import KNeighborsClassifier
 from benchmarks.shared_tables import paper_recipe
 from benchmarks.shared_tables.cells import CELLS, Run
 from train.baselines.projections import fixed_rows
-from train.budgets import Shape
-from train.checkpoint import Checkpoint, job_digest
-from train.datasets import Dataset
-from train.fitting import fit_profile
+from train.data.datasets import Dataset
+from train.fitting.checkpoint import Checkpoint, job_digest
+from train.fitting.loop import best_device
+from train.fitting.precision import keep_freed_memory
+from train.fitting.recipe import Recipe
 from train.fleets import create_fleet
-from train.loop import best_device
-from train.precision import keep_freed_memory
-from train.recipe import Recipe
+from train.model.sizes import ProfileSize
 from train.store import load_fleet
+from train.training import fit_profile
 
 
 class _Device(NamedTuple):
@@ -39,7 +39,7 @@ def _our_way(run: Run, data: Dataset, seed: int, folder: Path) -> Iterator[_Devi
     base = load_fleet(folder / run.base.name) if run.base else None
     if base and run.joins:
         fleet = base
-        profiles = [fit_profile(fleet, data.train, (Shape(d),), seed=seed) for d in run.d]
+        profiles = [fit_profile(fleet, data.train, (ProfileSize(d),), seed=seed) for d in run.d]
     else:
         fleet = create_fleet(
             folder / run.name,

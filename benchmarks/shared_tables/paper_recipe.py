@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from tqdm import trange
 
-from train.checkpoint import Checkpoint
+from train.fitting.checkpoint import Checkpoint
 from train.fleet import ClassifierSpec
-from train.models import ResidualMLP
+from train.model.classifiers import ResidualMLP
 
 ACTIVATIONS = {"none": nn.Identity, "gelu": nn.GELU, "relu": nn.ReLU, "sigmoid": nn.Sigmoid}
 _EPOCHS_A_SAVE = 5  # the network and its momentum are 130 MB

@@ -6,8 +6,8 @@ Its text gives their arrangement but not their sizes. Ours leave LDA the 16.7% t
 import numpy as np
 
 from benchmarks.shared_tables.cells import TOYS_PUBLISHED
-from train.datasets import Dataset, from_arrays
-from train.fitting import fit
+from train.data.datasets import Dataset, from_arrays
+from train.training import fit
 
 # Each rectangle is its class, and the ranges of its two coordinates as bytes.
 _RECTANGLES = {

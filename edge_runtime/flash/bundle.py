@@ -60,7 +60,8 @@ def bundle_files(model: Path, service: Service) -> dict[str, bytes]:
     files |= {name: (HERE / name).read_bytes() for name in _SCRIPTS}
     files |= {f"model/{name}": (model / name).read_bytes() for name in (*_MODEL, storage.CHECKSUMS)}
     files |= {f"private/{name}": content for name, content in private.items()}
-    files |= _package("fewbytes") | _package("fewbytes.formats") | _package("edge_runtime")
+    files |= _package("fewbytes") | _package("fewbytes.files") | _package("fewbytes.front_ends")
+    files |= _package("edge_runtime")
     if endpoint.address.is_mqtt:  # Bookworm's own is too old
         files |= _package("paho") | _package("paho.mqtt")
     return files

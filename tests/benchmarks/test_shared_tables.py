@@ -12,7 +12,7 @@ from benchmarks.shared_tables.__main__ import main
 from benchmarks.shared_tables.paper_recipe import PaperNetwork, PaperRecipe, train_as_published
 from benchmarks.shared_tables.toys import toy_error
 from fewbytes.errors import UserError
-from train.checkpoint import Checkpoint
+from train.fitting.checkpoint import Checkpoint
 
 
 @pytest.mark.parametrize(

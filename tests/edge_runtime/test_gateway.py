@@ -16,7 +16,7 @@ from benchmarks.kernels import cores
 from benchmarks.synthetic import random_encoder
 from edge_runtime.serial_frames import serial_frame
 from export.device import export_device
-from export.device_folder import write_device_folder
+from export.device.folder import write_device_folder
 from export.server import export_server
 from fewbytes.packet import build_packet
 from server_runtime.process import server_process

@@ -11,8 +11,8 @@ from PIL import Image
 
 from edge_runtime.inputs import Reader
 from fewbytes.errors import UserError
-from fewbytes.formats import arrays
-from fewbytes.images import fit_frame
+from fewbytes.files import arrays
+from fewbytes.files.pictures import fit_frame
 from fewbytes.preparation import Preparation
 
 READER = Reader(Preparation.of_bytes((3, 4)))

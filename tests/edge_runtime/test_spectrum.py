@@ -14,10 +14,10 @@ from export.server import export_server
 from fewbytes.errors import UserError
 from server_runtime.process import server_process
 from tests.edge_runtime.test_gateway import ROOT, build_firmware, gateway
-from train.datasets import from_arrays
-from train.fitting import fit
-from train.recipe import Recipe
+from train.data.datasets import from_arrays
+from train.fitting.recipe import Recipe
 from train.store import load_fleet, save_fleet
+from train.training import fit
 
 
 @pytest.fixture(scope="module")

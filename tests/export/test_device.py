@@ -12,9 +12,9 @@ import pytest
 
 from benchmarks.synthetic import random_encoder
 from export.device import _summary, export_device
-from export.device_folder import write_device_folder
-from export.kernels import _TARGETS
-from export.targets import TARGETS
+from export.device.folder import write_device_folder
+from export.device.kernels import _TARGETS
+from export.device.targets import TARGETS
 from fewbytes import storage
 from fewbytes.device_model import load_device_model
 from fewbytes.errors import UserError
@@ -118,7 +118,7 @@ KILLED_EXPORT = """
 import os, signal, sys
 from pathlib import Path
 from benchmarks.synthetic import random_encoder
-from export.device_folder import write_device_folder
+from export.device.folder import write_device_folder
 
 def kill(event, arguments):
     if event == "open" and ".partial" in str(arguments[0]) and sys.argv[2] in str(arguments[0]):

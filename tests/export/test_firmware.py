@@ -8,8 +8,8 @@ import pytest
 from benchmarks.kernels.spectra import encoder_for, noise_windows
 from benchmarks.synthetic import random_encoder
 from edge_runtime.serial_frames import serial_frame
-from export.device_folder import write_device_folder
-from export.spectrum_costs import spectrum_ram_bytes
+from export.device.folder import write_device_folder
+from export.device.spectrum_costs import spectrum_ram_bytes
 from fewbytes.packet import build_packet
 from fewbytes.preparation import Preparation
 from tests.toolchains import call, need

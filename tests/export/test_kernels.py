@@ -10,8 +10,8 @@ from benchmarks.kernels import cores
 from benchmarks.kernels.cores import request
 from benchmarks.kernels.measure import code_bytes, measure
 from benchmarks.synthetic import random_encoder
-from export.kernels import plan_kernel
-from export.targets import TARGETS
+from export.device.kernels import plan_kernel
+from export.device.targets import TARGETS
 from fewbytes.preparation import Preparation
 from fewbytes.projection import Projection
 from tests.parity.probes import ordinary_inputs

@@ -14,16 +14,16 @@ import pytest
 from google.protobuf import text_format
 
 from benchmarks.synthetic import random_fleet
-from export import server
+from export.server import __main__ as server
 from export.server import export_server
-from export.triton import ensemble_name
+from export.server.triton import ensemble_name
 from fewbytes import engines
 from fewbytes.errors import UserError
 from fewbytes.server_model import GRAPHS, TOLERANCE, logit_error
+from server_runtime.backends.onnx import OnnxBackend
 from server_runtime.model import Model, load_model
-from server_runtime.onnx_backend import OnnxBackend
-from train.architecture import Architecture
 from train.fleet import ClassifierSpec
+from train.model.architecture import Architecture
 from train.store import save_fleet
 
 # One of each kind of classifier, and sizes that are no multiple of anything.

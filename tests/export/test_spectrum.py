@@ -9,8 +9,8 @@ from benchmarks.kernels import cores
 from benchmarks.kernels.cores import request
 from benchmarks.kernels.spectra import encoder_for, measure_spectrum, noise_windows
 from export.device import _summary
-from export.device_folder import write_device_folder
-from export.spectrum_costs import spectrum_ram_bytes
+from export.device.folder import write_device_folder
+from export.device.spectrum_costs import spectrum_ram_bytes
 from fewbytes.projection import Projection
 from tests.parity.probes import raw_inputs
 from tests.toolchains import (

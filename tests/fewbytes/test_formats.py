@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from scipy.io import loadmat, savemat
 
 from fewbytes.errors import UserError
-from fewbytes.formats import cbor, wav
-from fewbytes.formats.files import File, role_of
-from fewbytes.formats.matlab import open_matlab
-from fewbytes.formats.recordings import cut, cut_blocks, read_recording
+from fewbytes.files import cbor, wav
+from fewbytes.files.listing import File, role_of
+from fewbytes.files.matlab import open_matlab
+from fewbytes.files.recordings import cut, cut_blocks, read_recording
 from fewbytes.reading import Reading
 from tests import data_files
 

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewbytes import images
 from fewbytes.errors import UserError
-from fewbytes.images import fit_frame, read_image
+from fewbytes.files.pictures import fit_frame, read_image
 
 GREY = np.random.default_rng(0).integers(0, 256, (6, 9), np.uint8)
 # What a camera stores, under each EXIF orientation, for an upright picture.
@@ -68,7 +67,7 @@ def test_bad_pictures(tmp_path, monkeypatch):
     Image.fromarray(GREY).save(path := tmp_path / "a.png")
     with pytest.raises(UserError, match="takes 54 values, which is not height x width"):
         read_image(path, (54,))
-    monkeypatch.setattr(images, "MAX_PIXELS", 53)
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 53)
     with pytest.raises(UserError, match="more than 53 pixels"):
         read_image(path, (6, 9))
     monkeypatch.undo()

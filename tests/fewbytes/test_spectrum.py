@@ -11,10 +11,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.kernels.spectra import encoder_for, noise_windows
 from fewbytes.errors import UserError
+from fewbytes.front_ends.spectrum import LEVEL_BITS, MAX_FRAME, logarithm
 from fewbytes.preparation import Preparation
 from fewbytes.reading import Reading
-from fewbytes.spectrum import LEVEL_BITS, MAX_FRAME, logarithm
-from train.framing import plan_spectrum
+from train.fitting.spectrum import plan_spectrum
 from train.scaling import choose_preparation
 
 FRAMES = [16, 32, 64, 128, 256, 512, 1024, 2048]

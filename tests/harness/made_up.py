@@ -10,8 +10,8 @@ from fewbytes.projection import Identity
 from harness.results import Latency, Measurement, Percentiles, ProfileResult
 from harness.uncertainty import error_interval
 from train.fleet import ClassifierSpec, Fleet, Profile, Samples
-from train.models import ResidualMLP
-from train.quantise import quantise
+from train.model.classifiers import ResidualMLP
+from train.model.quantise import quantise
 from train.scaling import choose_preparation
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from export.selftest import with_selftest
+from export.device.selftest import with_selftest
 from fewbytes.projection import Projection
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from benchmarks.kernels.cores import request
-from export.spectrum_costs import spectrum_ram_bytes
-from export.tflite import tflite_model
+from export.device.spectrum_costs import spectrum_ram_bytes
+from export.device.tflite import tflite_model
 from fewbytes.projection import Projection
 from fewbytes.rounding import MAX_DIVISOR, exact_scale
 from tests.parity import run_litert

@@ -9,9 +9,9 @@ import pytest
 from export.server import export_server
 from fewbytes import packing
 from fewbytes.server_model import TOLERANCE, logit_error
-from server_runtime.backend import PRECISIONS, has_tensorrt
+from server_runtime.backends import PRECISIONS, has_tensorrt
+from server_runtime.backends.onnx import OnnxBackend
 from server_runtime.model import Model, load_model
-from server_runtime.onnx_backend import OnnxBackend
 
 FP16_ON_CPU = "fp16 graph on onnxruntime"
 BACKENDS = [

@@ -151,7 +151,7 @@ class Gpu:
 
 def install(monkeypatch):
     from fewbytes import engines
-    from server_runtime import cuda
+    from server_runtime.backends import cuda
 
     gpu = Gpu(engines.build_engine)
     monkeypatch.setattr(cuda, "_driver", lambda: gpu.driver)

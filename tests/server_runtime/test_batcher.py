@@ -8,9 +8,10 @@ import uvloop
 
 from fewbytes.address import parse_address
 from fewbytes.packet import MAX_PACKET_SAMPLES, Status, frame
-from server_runtime import batcher, tcp
+from server_runtime import batcher
 from server_runtime.server import serving
 from server_runtime.settings import Settings
+from server_runtime.transports import tcp
 
 
 class Sender:

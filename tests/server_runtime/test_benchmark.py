@@ -6,8 +6,9 @@ import pytest
 from benchmarks.synthetic import random_fleet
 from export.server import export_server
 from fewbytes.errors import UserError
-from server_runtime import benchmark, model
-from server_runtime.sweep import measure_batch
+from server_runtime import model
+from server_runtime.benchmark import __main__ as benchmark
+from server_runtime.benchmark.sweep import measure_batch
 
 
 @pytest.fixture(scope="module")

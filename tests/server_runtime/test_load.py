@@ -4,7 +4,7 @@ import pytest
 import uvloop
 
 from benchmarks.serving.soak import soak
-from server_runtime.load import drive, exchanges, run_load
+from server_runtime.benchmark.load import drive, exchanges, run_load
 from server_runtime.model import load_model
 from tests.servers import wait_until
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewbytes.address import parse_address
-from server_runtime.lorawan import NETWORKS
-from server_runtime.mqtt import subscription
 from server_runtime.process import server_process
 from server_runtime.settings import Broker
+from server_runtime.transports.lorawan import NETWORKS
+from server_runtime.transports.mqtt import subscription
 from tests.server_runtime.devices import HTTP, metrics, mqtt_device, read_results
 from tests.servers import mosquitto, wait_until
 

@@ -13,7 +13,7 @@ from export.server import export_server
 from fewbytes import engines
 from fewbytes.errors import UserError
 from fewbytes.server_model import TOLERANCE, logit_error
-from server_runtime.backend import PRECISIONS
+from server_runtime.backends import PRECISIONS
 from server_runtime.model import load_model
 from train.fleet import ClassifierSpec
 

@@ -19,11 +19,11 @@ from train.baselines.shrunk import shrunk
 from train.baselines.task import Task
 from train.baselines.tiny_network import TinyNetwork, to_integers
 from train.baselines.validation import some_rows, validation_splits
-from train.budgets import flash_bytes
-from train.datasets import from_arrays, load_dataset
-from train.fitting import fit
+from train.data.datasets import from_arrays, load_dataset
+from train.fitting.recipe import Recipe
 from train.fleet import Samples
-from train.recipe import Recipe
+from train.model.sizes import flash_bytes
+from train.training import fit
 
 
 def task_of(x, y):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
-from train.budgets import flash_bytes, plan_profiles
+from train.model.sizes import flash_bytes, plan_profiles
 
 PIXELS = Preparation.of_bytes((32, 32))
 

@@ -10,13 +10,13 @@ import torch
 
 import train.__main__ as command
 from export.device import export_device
-from export.onnx_graph import transition_graph
 from export.server import export_server
+from export.server.onnx_graph import transition_graph
 from fewbytes.errors import UserError
 from harness.measure import measure
 from train import Architecture, Recipe, add_profile, fit, from_arrays, load_dataset, load_fleet
-from train.architecture import map_shape
-from train.optimiser import Optimiser
+from train.fitting.optimiser import Optimiser
+from train.model.architecture import map_shape
 from train.store import save_fleet
 
 SMALL = {

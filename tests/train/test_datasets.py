@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewbytes.errors import UserError
-from train.datasets import from_arrays, load_dataset, stratified_folds
+from train.data.datasets import from_arrays, load_dataset, stratified_folds
 
 X, Y = np.arange(48.0).reshape(8, 6), np.arange(8) % 2
 

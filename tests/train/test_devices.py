@@ -8,8 +8,8 @@ from fewbytes.errors import UserError
 from tests.train.test_commands import run
 from tests.train.test_store import contents
 from train import Architecture, Device, Recipe, fit, fit_devices, from_arrays, load_fleet
+from train.fitting.joint import all_classes
 from train.fleets import training_samples
-from train.joint import all_classes
 
 FIXED = {"effort": "quick", "recipe": Recipe()}
 

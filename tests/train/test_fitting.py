@@ -7,9 +7,10 @@ import torch
 
 from benchmarks.public_data import unaligned_gestures
 from export.device import export_device
-from train import Recipe, checkpoint, fit, from_arrays, load_dataset, search
+from train import Recipe, fit, from_arrays, load_dataset
+from train.fitting import checkpoint, search
+from train.fitting.receiver import Receiver
 from train.fleet import Samples
-from train.receiver import Receiver
 
 RNG = np.random.default_rng(0)
 
@@ -58,7 +59,7 @@ def test_the_seed_and_the_training_part_alone_decide_the_fleet(few_digits):
 @pytest.mark.parametrize("when", ["searching", "training"])
 def test_an_interrupted_fit_resumes_to_the_same_fleet(few_digits, tmp_path, monkeypatch, when):
     monkeypatch.setattr(checkpoint, "INTERVAL_S", 0)
-    monkeypatch.setattr("train.optimiser.MUON_BATCH", 1)
+    monkeypatch.setattr("train.fitting.optimiser.MUON_BATCH", 1)
     steps, stop, loss = itertools.count(), [-1], Receiver.loss
 
     def counted(*arguments):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from train.fourier import QuickConv2d, fourier_conv2d, fourier_pays
+from train.model.fourier import QuickConv2d, fourier_conv2d, fourier_pays
 from train.rp_layers import RPConv2d
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fewbytes.rounding import exact_scale
-from train.quantise import quantise
+from train.model.quantise import quantise
 
 
 @pytest.mark.parametrize("m", [3, 64, 1024, 150_528])

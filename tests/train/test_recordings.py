@@ -19,9 +19,9 @@ from tests.data_files import (
     wav,
     written,
 )
-from train import windows
-from train.datasets import load_dataset, stratified_folds, training_part
-from train.readers.job import Job, Recording
+from train.data import windows
+from train.data.datasets import load_dataset, stratified_folds, training_part
+from train.data.readers.job import Job, Recording
 
 RNG = np.random.default_rng(0)
 AXES = RNG.normal(size=(2, 40, 3)).round(3)

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from train import Architecture, Recipe, fit, from_arrays
-from train.augment import Batches
-from train.models import build_classifier
-from train.optimiser import Optimiser
-from train.sample_fits import sample_schedule
+from train.fitting.augmentation import Batches
+from train.fitting.cnn import sample_schedule
+from train.fitting.optimiser import Optimiser
+from train.fitting.survey import Survey, guess_layout
+from train.model.classifiers import build_classifier
 from train.scaling import choose_preparation
-from train.survey import Survey, guess_layout
 
 
 def test_w_finds_classes_that_its_principal_components_miss():

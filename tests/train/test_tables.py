@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewbytes.errors import UserError
-from fewbytes.formats import table_cells
+from fewbytes.files import table_cells
 from tests.data_files import assert_edge_agrees, names_of, on_the_edge, text_of, written
-from train.datasets import held_out_part, load_dataset, read_test, training_part
-from train.readers import bulk
+from train.data.datasets import held_out_part, load_dataset, read_test, training_part
+from train.data.readers import bulk
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(30, 3)).round(3) * [1, 10, 0.5]

@@ -13,9 +13,9 @@ from PIL import Image
 
 from train.baselines.task import Outcome, Task
 from train.baselines.validation import Rows
-from train.datasets import Dataset
-from train.fitting import fit
+from train.data.datasets import Dataset
 from train.fleet import Samples
+from train.training import fit
 
 Bytes = NDArray[np.uint8]
 Classifier = Callable[[Bytes], NDArray[np.int64]]

@@ -14,9 +14,9 @@ from train.baselines.on_device import on_device
 from train.baselines.result import METHODS, WHOLE_SAMPLE, Baseline
 from train.baselines.shrunk import shrunk
 from train.baselines.task import Outcome, Task
-from train.budgets import flash_bytes
+from train.fitting.recipe import Recipe
 from train.fleet import Fleet, Profile, Samples
-from train.recipe import Recipe
+from train.model.sizes import flash_bytes
 
 
 def _device_cost(encoder: Encoder) -> tuple[int, int]:

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from train.augment import Batches
 from train.baselines.designs import Design, fitting_designs
 from train.baselines.task import Outcome, Task
 from train.baselines.tiny_network import IntegerNetwork, TinyNetwork, to_integers
 from train.baselines.validation import Rows, some_rows
-from train.loop import own_settings
-from train.recipe import EFFORTS, Recipe, schedule_for
-from train.search import validation_losses
-from train.survey import Survey
+from train.fitting.augmentation import Batches
+from train.fitting.loop import own_settings
+from train.fitting.recipe import EFFORTS, Recipe, schedule_for
+from train.fitting.search import validation_losses
+from train.fitting.survey import Survey
 
 _RATE, _DECAY = 0.02, 0.02
 _TRIAL_SHARE, _TRIAL_STEPS = 0.1, 150  # of the final fit, but at least so many steps

@@ -12,8 +12,8 @@ from torch import Tensor
 from fewbytes.preparation import Preparation
 from train.baselines import picking
 from train.baselines.validation import MOST_TUNED, Rows, Split, some_rows, validation_splits
-from train.recipe import Recipe
-from train.survey import Layout, guess_layout
+from train.fitting.recipe import Recipe
+from train.fitting.survey import Layout, guess_layout
 
 _TUNED_VALUES = 1 << 24
 _CHUNK_VALUES = 1 << 22

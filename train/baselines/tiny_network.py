@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fewbytes.projection import Projection
 from train.baselines.classifiers import MOST_WHITENED, whitening
 from train.baselines.designs import Design, Layer
-from train.quantise import quantise
+from train.model.quantise import quantise
 
 _RIDGE = 0.3
 

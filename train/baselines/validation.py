@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from train.datasets import stratified_folds
+from train.data.datasets import stratified_folds
 
 T = TypeVar("T")
 Rows = NDArray[np.intp]

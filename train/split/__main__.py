@@ -12,10 +12,10 @@ from dataclasses import asdict
 from fewbytes import cli
 from fewbytes.errors import UserError
 from train import options
-from train.architecture import add_architecture_options, architecture_from_options
-from train.data_options import add_data_options
+from train.data.options import add_data_options
 from train.devices import DeviceOption, add_device_option, device_options
-from train.recipe import Settings
+from train.fitting.recipe import Settings
+from train.model.architecture import add_architecture_options, architecture_from_options
 
 _MIN_TIMEOUT_S = 2
 

@@ -5,15 +5,15 @@ from pathlib import Path
 import torch
 
 from fewbytes.errors import UserError
-from train.checkpoint import Checkpoint
 from train.devices import Device
-from train.fitting import device_owner
+from train.fitting.checkpoint import Checkpoint
+from train.fitting.loop import own_settings, run_steps
+from train.fitting.recipe import Schedule, Settings
 from train.fleet import ClassifierSpec
-from train.loop import own_settings, run_steps
-from train.recipe import Schedule, Settings
 from train.split.group import together
 from train.split.link import Link
 from train.split.messages import offer_fields, outcome_arrays
+from train.training import device_owner
 
 
 def run_device(

@@ -5,9 +5,9 @@ from typing import Any
 
 from fewbytes.preparation import Preparation
 from fewbytes.projection import from_arrays
-from train.budgets import Shape
-from train.owner import Offer, Outcome, Probe
-from train.recipe import Recipe
+from train.fitting.owner import Offer, Outcome, Probe
+from train.fitting.recipe import Recipe
+from train.model.sizes import ProfileSize
 from train.split.link import Arrays
 
 
@@ -30,7 +30,7 @@ def offer_from(fields: dict[str, Any]) -> Offer:
         fields["samples"],
         Preparation.from_json(fields["preparation"]),
         Recipe(**fields["recipe"]),
-        (Shape(*fields["shape"]),),
+        (ProfileSize(*fields["shape"]),),
     )
 
 

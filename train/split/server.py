@@ -9,20 +9,20 @@ from torch import Tensor
 
 from fewbytes.cli import note
 from fewbytes.errors import UserError
-from train.architecture import Architecture
-from train.checkpoint import Checkpoint, job_digest
 from train.devices import require_names
-from train.fitting import empty_fleet
+from train.fitting.checkpoint import Checkpoint, job_digest
+from train.fitting.joint import all_classes, train_jointly
+from train.fitting.loop import best_device
+from train.fitting.owner import Outcome
+from train.fitting.recipe import Schedule, Settings
 from train.fleet import Fleet
 from train.fleets import checkpoint_file
-from train.joint import all_classes, train_jointly
-from train.loop import best_device
-from train.owner import Outcome
-from train.recipe import Schedule, Settings
+from train.model.architecture import Architecture
 from train.split.group import together
 from train.split.link import Link
 from train.split.messages import offer_fields, offer_from, outcome_from
 from train.store import load_fleet, require_writable, save_fleet, save_profile
+from train.training import empty_fleet
 
 
 @dataclass(frozen=True)

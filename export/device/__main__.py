@@ -1,0 +1,88 @@
+"""Export one profile for the device: an int8 .tflite, a C library, a manifest and a self-test."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from export.device import export_device
+from export.device.targets import TARGETS
+from fewbytes import cli
+
+
+def _summary(report: dict[str, Any]) -> str:
+    lines = ["Profile {profile} for {target}, in {out}", "  input          {input}"]
+    if "c_name" in report:  # the raw profile has no C
+        lines += [
+            "  flash          {flash_bytes:,} bytes of constants, plus code; "
+            "model.tflite is {tflite_bytes:,}",
+            "  RAM            {ram_bytes:,} bytes while streaming, plus stack; no heap",
+        ]
+    if "spectrum_instructions" in report:
+        core = " on a Cortex-M0" if report["target"] == "portable" else ""
+        lines += [
+            "  spectrum       {spectrum_flash_bytes:,} of that flash and {spectrum_ram_bytes:,} of "
+            "that RAM, plus up to {spectrum_code_bytes:,} bytes of code;",
+            "                 about {spectrum_instructions:,} instructions a sample"
+            + f"{core} (modelled);",
+            "                 model.tflite takes its {x_bytes:,} bytes, not raw readings",
+        ]
+    lines += [
+        "  multiply-adds  {multiply_adds:,} a sample",
+        "  bytes a sample {payload_bytes:,} ({packet_bytes:,} as a packet), from {raw_bytes:,} raw",
+    ]
+    if "error_percent" in report:
+        lines += [
+            "  clipped        {clipped_percent:.2f}% of values",
+            "  test error     {float_error_percent:.2f}% before quantisation, "
+            "{error_percent:.2f}% after, on {test_samples:,} samples",
+        ]
+    else:
+        lines.append("  clipping and test error are unknown: the fleet has no test part")
+    return "\n".join(lines).format_map(report)
+
+
+def _parser() -> cli.Parser:
+    parser = cli.Parser(
+        "export.device", __doc__, "--d 6", "--bytes 6 --target cortex-m4 --out firmware/lib/sensor"
+    )
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--d", type=int, help="the profile of this many values")
+    choice.add_argument("--bytes", type=int, help="the profile with this payload size")
+    choice.add_argument("--profile", help="the profile of this name, such as d16b3")
+    parser.add_argument("--bits", type=int, help="with --d: the bits of each value (default: 8)")
+    parser.add_argument("--fleet", type=Path, metavar="DIR", help="default: ./fleet")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: FLEET/device/PROFILE")
+    parser.add_argument(
+        "--target",
+        choices=TARGETS,
+        default="portable",
+        metavar="TARGET",
+        help=", ".join(f"{name} ({use})" for name, use in TARGETS.items()) + "; default: portable",
+    )
+    parser.add_argument("--name", help="starts every C identifier (default: fewbytes_PROFILE)")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    return parser
+
+
+def main() -> None:
+    parser = _parser()
+    args = parser.parse_args()
+    if args.bits is not None and args.d is None:
+        parser.error("--bits goes with --d")
+
+    from train.default import fleet_folder
+    from train.store import DEVICE, load_fleet
+
+    folder = fleet_folder(args.fleet)
+    fleet = load_fleet(folder)
+    bits = 8 if args.bits is None else args.bits
+    profile = fleet.profile(args.profile, d=args.d, bits=bits, payload_bytes=args.bytes)
+    out = args.out or folder / DEVICE / profile.name
+    report = {"profile": profile.name, "out": str(out)}
+    report |= export_device(fleet, profile, out, target=args.target, c_name=args.name)
+    print(json.dumps(report) if args.json else _summary(report))
+    cli.print_next("export.server", *(["--fleet", folder] if args.fleet else []))
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,74 @@
+"""Everything that a server needs of a fleet. Quick to import."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fewbytes.cli import note
+
+if TYPE_CHECKING:
+    from fewbytes.server_model import ServedProfile, ServerModel
+    from train.fleet import Fleet, Profile
+
+TRITON = "triton"
+_SELFTEST_SAMPLES = 8
+_REQUIREMENTS = """\
+# What python -m server_runtime needs. For a GPU add cuda-bindings, and tensorrt or tensorrt-rtx.
+aiohttp
+numpy
+onnxruntime>=1.18
+paho-mqtt>=2
+prometheus-client
+uvloop
+"""
+
+
+def _served_profile(fleet: "Fleet", profile: "Profile") -> "ServedProfile":
+    import numpy as np
+
+    from fewbytes.packing import pack
+    from fewbytes.server_model import ServedProfile
+
+    encoder = profile.encoder
+    rng = np.random.default_rng(encoder.tag)
+    z = rng.integers(0, 256, (_SELFTEST_SAMPLES, encoder.d), dtype=np.uint8)
+    z[0], z[1] = 0, 255
+    return ServedProfile(
+        encoder.name,
+        encoder.tag,
+        encoder.d,
+        encoder.bits,
+        profile.transition_weight,
+        profile.transition_bias,
+        pack(z, encoder.bits),
+        fleet.logits(profile, z >> (8 - encoder.bits)),
+    )
+
+
+def export_server(fleet: "Fleet", out: str | Path, *, triton: bool = False) -> "ServerModel":
+    """Write the server's folder in one step. A Triton repository already there is renewed."""
+    from export.server.onnx_graph import classifier_graph
+    from export.server.triton import write_repository
+    from fewbytes import storage
+    from fewbytes.server_model import GRAPHS, MANIFEST, ServerModel, save_server_model
+
+    out = Path(out)
+    graphs = {precision: classifier_graph(fleet, precision) for precision in GRAPHS}
+    profiles = tuple(_served_profile(fleet, profile) for profile in fleet.profiles)
+    model = ServerModel(fleet.classes, fleet.spec.width, graphs, profiles)
+    with storage.staged_folder(out, MANIFEST) as stage:
+        save_server_model(model, stage)
+        (stage / "requirements.txt").write_text(_REQUIREMENTS)
+        if triton or (out / TRITON).is_dir():
+            write_repository(model, stage / TRITON)
+    return model
+
+
+def export_engine(graph: bytes, out: Path) -> Path:
+    """The file of this graph's TensorRT engine, built unless the export has it already."""
+    from fewbytes import engines
+
+    path = engines.engine_path(out, graph)
+    if not engines.read_engine(path):
+        note("Building the TensorRT engine. A server tests it when it loads it on a GPU.")
+        engines.write_engine(path, engines.build_engine(graph))
+    return path

@@ -1,0 +1,1 @@
+"""What turns a raw sample into the bytes that W takes."""

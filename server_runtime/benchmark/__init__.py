@@ -1,0 +1,1 @@
+"""Timing a server export, on each back end and under load."""

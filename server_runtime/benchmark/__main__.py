@@ -1,0 +1,158 @@
+"""Time a server export: batch sizes on each back end, then a real server under load.
+
+Every answer is checked, and the exit status is 1 if one is wrong or lost.
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fewbytes.cli import Parser, note, print_next, run
+from server_runtime.backends import PRECISIONS, has_tensorrt
+from server_runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from server_runtime.benchmark.sweep import BatchResult
+    from server_runtime.model import Model
+
+_LIMITS = {
+    "batch": (1, 65536),
+    "seconds": (0.01, 600),
+    "connections": (1, 10000),
+    "rate": (10, 1000000),
+}
+_MAX_OFFERED = 10_000_000  # a request waits in memory until a server that is behind answers it
+
+
+def _arguments() -> argparse.Namespace:
+    parser = Parser(
+        "server_runtime.benchmark",
+        __doc__,
+        "",
+        "--backend tensorrt --batch 1 64 1024 --no-server --json",
+        "--connections 1000 --rate 20000 --seconds 10",
+    )
+    add = parser.add_argument
+    add(
+        "--model", type=Path, default=Settings.models[0], metavar="DIR", help="default: %(default)s"
+    )
+    add("--backend", choices=PRECISIONS, help="default: each one that this machine can run")
+    add(
+        "--batch",
+        type=int,
+        nargs="+",
+        default=[1, 4, 16, 64, 256, 1024, 4096],
+        metavar="N",
+        help="default: %(default)s",
+    )
+    add(
+        "--seconds",
+        type=float,
+        default=1,
+        help="for each load, and a fifth as long for each batch size (default: %(default)s)",
+    )
+    add("--connections", type=int, default=64, metavar="N", help="default: %(default)s")
+    add(
+        "--rate",
+        type=float,
+        metavar="N",
+        help="requests/s of the fixed-rate load (default: half of what the closed loop reached)",
+    )
+    add("--no-server", action="store_true", help="only sweep the batch sizes")
+    add("--json", action="store_true", help="print one JSON object")
+    arguments = parser.parse_args()
+    for name, (low, high) in _LIMITS.items():
+        given = getattr(arguments, name)
+        values = given if isinstance(given, list) else [given]
+        if not all(value is None or low <= value <= high for value in values):
+            parser.error(f"--{name} must be from {low} to {high}")
+    if (arguments.rate or 0) * arguments.seconds > _MAX_OFFERED:
+        parser.error(f"--rate times --seconds must be at most {_MAX_OFFERED}")
+    return arguments
+
+
+def server_loads(
+    folder: Path, model: "Model", connections: int, seconds: float, rate: float | None
+) -> Iterator[dict[str, Any]]:
+    """One-sample requests to a server in another process: closed-loop, then at a fixed rate."""
+    from server_runtime.benchmark.load import run_load
+    from server_runtime.process import server_process
+
+    with server_process(folder, "--backend", model.backend.name) as server:
+
+        def load(connections: int, rate: float | None = None) -> dict[str, Any]:
+            report = run_load(
+                server.url, model, connections=connections, seconds=seconds, rate=rate
+            )
+            p50, p99 = (report.p50_ms, report.p99_ms) if report.requests else (None, None)
+            return {
+                "backend": server.backend,
+                "connections": connections,
+                "offered_per_s": rate,
+                "requests_per_s": report.requests_per_s,
+                "latency_ms": {"p50": p50, "p99": p99},
+                "right": report.right,
+                "wrong": report.wrong,
+                "lost": report.lost,
+            }
+
+        if connections > 1:
+            yield load(1)
+        yield (closed := load(connections))
+        yield load(connections, rate or max(1, round(closed["requests_per_s"] / 2)))
+
+
+def _print_tables(results: "list[BatchResult]", loads: list[dict[str, Any]]) -> None:
+    row = "{:14}{:>12}{:>12}{:>12}{:>9}{:>9}{:>7}{:>7}"
+    sweep_row = "{:14}{:>12}{:>12}{:>9}{:>9}{:>19}{:>13}"
+    head = "back end", "batch", "samples/s", "p50 ms", "p99 ms", "PyTorch's labels", "logit error"
+    print(sweep_row.format(*head))
+    for r in results:
+        times = f"{r.latency_ms.p50:.3f}", f"{r.latency_ms.p99:.3f}"
+        agreement = f"{r.agreement_percent:.1f}%", f"{r.logit_error:.1e}"
+        print(sweep_row.format(r.backend, r.batch, f"{r.samples_per_s:,.0f}", *times, *agreement))
+    if loads:
+        head = "connections", "offered/s", "requests/s", "p50 ms", "p99 ms", "wrong", "lost"
+        print("\n" + row.format("server on", *head))
+    for load in loads:
+        offered = f"{load['offered_per_s']:,.0f}" if load["offered_per_s"] else "closed loop"
+        rates = load["connections"], offered, f"{load['requests_per_s']:,.0f}"
+        latency = (f"{ms:.3f}" if ms else "-" for ms in load["latency_ms"].values())
+        print(row.format(load["backend"], *rates, *latency, load["wrong"], load["lost"]))
+
+
+def main() -> int:
+    arguments = _arguments()
+    from server_runtime.benchmark.sweep import measure_batch
+    from server_runtime.model import load_model
+
+    folder, seconds = arguments.model, arguments.seconds
+    available = PRECISIONS if has_tensorrt() else ["onnxruntime"]
+    names = [arguments.backend] if arguments.backend else available
+    results: list[BatchResult] = []
+    loads: list[dict[str, Any]] = []
+    for model in [load_model(folder, name) for name in names]:
+        note(f"Sweeping batch sizes on {model.backend.name}.")
+        results += (measure_batch(model, batch, seconds / 5) for batch in arguments.batch)
+        if not arguments.no_server:
+            note(f"Loading a server on {model.backend.name}.")
+            loads += server_loads(folder, model, arguments.connections, seconds, arguments.rate)
+    if not arguments.backend and "tensorrt" not in names:
+        note("TensorRT cannot run here and was left out; --backend tensorrt says why.")
+
+    if arguments.json:
+        print(json.dumps({"results": list(map(asdict, results)), "loads": loads}))
+    else:
+        _print_tables(results, loads)
+    if not all(r.is_right for r in results) or any(load["wrong"] + load["lost"] for load in loads):
+        note("Some answers were wrong, refused or lost.")
+        return 1
+    print_next("server_runtime", "--model", folder)
+    return 0
+
+
+if __name__ == "__main__":
+    run(main)

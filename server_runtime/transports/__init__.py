@@ -1,0 +1,1 @@
+"""What carries packets to the batcher, and replies back."""

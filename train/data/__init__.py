@@ -1,0 +1,1 @@
+"""Data sets: labelled samples read from files, with their groups and splits."""

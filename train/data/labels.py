@@ -1,0 +1,94 @@
+"""Labels of any type as class names, and each sample's index into them."""
+
+import unicodedata
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fewbytes.errors import UserError
+from fewbytes.files.table_layout import is_number, to_number
+from train.fleet import class_numbers
+
+MAX_CLASSES = 4096
+
+
+def require_classes(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise UserError(
+            f"There are {count:,} or more distinct labels and the limit is {MAX_CLASSES:,} "
+            "classes; check that the labels are classes, not measurements."
+        )
+
+
+def _composed(name: str) -> str:
+    """macOS writes an accented letter as two characters, and it is still the same letter."""
+    return unicodedata.normalize("NFC", name)
+
+
+def in_order(names: Collection[str]) -> tuple[str, ...]:
+    """By value if all are numbers."""
+    if all(map(is_number, names)):
+        return tuple(sorted(names, key=lambda name: (to_number(name), name)))
+    return tuple(sorted(names))
+
+
+def lookalikes(classes: Sequence[str]) -> list[str]:
+    """Names that may be one class, typed in two ways."""
+    spellings: dict[str | float, list[str]] = {}
+    for name in classes:
+        bare = unicodedata.normalize("NFKC", name).casefold().strip(". ")
+        spellings.setdefault(to_number(name) if is_number(name) else bare, []).append(name)
+    return next((names for names in spellings.values() if len(names) > 1), [])
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    names: list[str]
+    index: NDArray[np.integer]
+
+    @classmethod
+    def of(cls, labels: "ArrayLike | Labels", count: int) -> "Labels":
+        """The labels of so many samples: numbers, text or one-hot rows."""
+        if isinstance(labels, Labels):
+            return labels
+        y = np.asarray(labels)
+        if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
+            y = y.argmax(axis=1)
+        if y.size != count or y.ndim == 0 or len(y) != count:
+            raise UserError(
+                f"There are {count} samples but labels of shape {y.shape}; give one each."
+            )
+        y = y.ravel()
+        if y.dtype.kind == "O":
+            y = np.array([np.nan if label is None else label for label in y], object)
+        if (y != y).any():
+            raise UserError(f"Sample {np.argmax(y != y)} has no label; label it or drop it.")
+        if y.dtype.kind == "O":
+            y = np.array(y.tolist())
+        if y.dtype.kind == "S":
+            y = np.char.decode(y, "utf-8")
+        values, index = np.unique(y, return_inverse=True)
+        require_classes(len(values))
+        is_whole = values.dtype.kind == "f" and bool((values % 1 == 0).all())
+        return cls([str(int(value) if is_whole else value) for value in values], index)
+
+    def numbered(self, classes: Sequence[str]) -> NDArray[np.int64]:
+        """Each sample's index into these classes, which must include its own."""
+        spellings = {_composed(name): name for name in classes}
+        names = [spellings.get(_composed(name), name) for name in self.names]
+        return class_numbers(names, classes).take(self.index)
+
+    def classes(self) -> tuple[str, ...]:
+        return in_order({_composed(name): name for name in reversed(self.names)}.values())
+
+
+def join_labels(pieces: Sequence[Labels]) -> Labels:
+    numbers: dict[str, int] = {}
+    indices = []
+    for piece in pieces:
+        own = [numbers.setdefault(name, len(numbers)) for name in piece.names]
+        require_classes(len(numbers))
+        indices.append(np.array(own, np.int32)[piece.index])
+    return Labels(list(numbers), np.concatenate(indices))

@@ -1,0 +1,100 @@
+"""What the readers share: the state of one reading, and the forms of their results."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from tqdm import tqdm
+
+from fewbytes.errors import UserError
+from fewbytes.files.arrays import MAX_READINGS
+from fewbytes.projection import MAX_FEATURES
+from fewbytes.reading import Reading
+from train.data.labels import Labels, join_labels
+
+MAX_SAMPLES = 20_000_000
+T = TypeVar("T")
+
+
+def require_size(samples: int, values: int) -> None:
+    for count, limit, what in (
+        (values, MAX_FEATURES, "values in a sample"),
+        (samples, MAX_SAMPLES, "samples"),
+        (samples * values, MAX_READINGS, "values in all"),
+    ):
+        if count > limit:
+            raise UserError(f"There are {count:,} {what} and the limit is {limit:,}; use fewer.")
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    x: NDArray[Any]
+    y: ArrayLike | Labels
+    groups: NDArray[np.int64] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    readings: NDArray[Any]  # [time, channels]
+    label: str
+
+
+Part = Rows | list[Recording]
+Parts = dict[str, Part]  # under "train", "test" or both
+
+
+def join_rows(pieces: Sequence[Rows]) -> Rows:
+    if len(pieces) == 1:
+        return pieces[0]
+    if len({piece.x.shape[1:] for piece in pieces}) > 1:
+        raise UserError("The data's parts differ in the shape of a sample; make them alike.")
+    labels = join_labels([Labels.of(piece.y, len(piece.x)) for piece in pieces])
+    return Rows(np.concatenate([piece.x for piece in pieces]), labels)
+
+
+@dataclass(eq=False)
+class Job:
+    path: str
+    reading: Reading  # the readers add what they find
+    wanted: tuple[str, ...] = ("train", "test")
+    progress: bool = False
+    notes: list[str] = field(default_factory=list)  # what was understood, in sentences
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this is the data that decides the reading."""
+        return not self.reading.is_settled
+
+    def choose(self, by_role: Mapping[str, Sequence[T]]) -> dict[str, list[T]]:
+        """The wanted parts. Training validates by itself, so a validation part joins another."""
+        parts = {role: list(found) for role, found in by_role.items() if found}
+        if validation := parts.pop("validation", None):
+            role = "train" if "test" in parts and "train" in parts else "test"
+            parts.setdefault(role, []).extend(validation)
+            self.notes.append(f"The validation part counts as {role} data.")
+        if "train" not in self.wanted:
+            return {"test": parts.get("test") or parts["train"]}
+        if "train" not in parts:
+            raise UserError(f"{self.path} holds only a test part; give it as --test.")
+        return {role: parts[role] for role in self.wanted if role in parts}
+
+    def refuse(self, what: str, *options: str) -> None:
+        """An option that means nothing for this data shows that it was misunderstood."""
+        for option in options:
+            if self.is_first and getattr(self.reading, option):
+                raise UserError(
+                    f"{self.path} holds {what}, which take no --{option}; leave it out."
+                )
+
+    def bar(self, total: int | None, unit: str) -> "tqdm[Any]":
+        return tqdm(
+            desc="Reading",
+            total=total,
+            unit=unit,
+            unit_scale=True,
+            delay=0.3,
+            leave=False,
+            disable=not self.progress,
+        )

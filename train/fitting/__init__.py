@@ -1,0 +1,1 @@
+"""How the model is fitted: the device's side, the server's side, the loop and the search."""

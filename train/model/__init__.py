@@ -1,0 +1,1 @@
+"""The model: the projection W, each profile's transition, and the classifier that they share."""

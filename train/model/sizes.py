@@ -1,0 +1,110 @@
+"""From --d, --bits, --bytes and --max-flash to the shapes that profiles may take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+from fewbytes.encoder import RAW, profile_name
+from fewbytes.errors import UserError
+from fewbytes.packet import MAX_PACKET_BYTES, max_samples
+from fewbytes.packing import payload_bytes
+from fewbytes.preparation import Preparation
+from fewbytes.projection import MAX_VALUES
+
+DEFAULT_D = (4, 6, 10)
+MAX_PROFILES = 128
+MAX_WEIGHTS = 1 << 25  # in all the projections of one fit
+
+Counts = int | Sequence[int] | None
+
+
+@dataclass(frozen=True, order=True)
+class ProfileSize:
+    d: int
+    bits: int = 8
+    is_raw: bool = False  # the sample itself, so that d is m
+
+    @property
+    def name(self) -> str:
+        return RAW if self.is_raw else profile_name(self.d, self.bits)
+
+    @property
+    def payload_bytes(self) -> int:
+        return payload_bytes(self.d, self.bits)
+
+
+Choices = tuple[ProfileSize, ...]  # for one profile, by rising bits; the search picks one
+
+
+def flash_bytes(preparation: Preparation, d: int) -> int:
+    """The portable export's constants: W, a bias and a divisor for each row, and the ranges."""
+    return d * (preparation.m + 8) + preparation.flash_bytes
+
+
+def _counts(given: Counts, option: str, most: int) -> list[int]:
+    counts = [] if given is None else list(given) if hasattr(given, "__iter__") else [given]
+    for count in counts:
+        if not isinstance(count, Integral) or not 1 <= int(count) <= most:
+            raise UserError(f"{option} {count} is out of range; give a whole number, 1 to {most}.")
+    return [int(count) for count in counts]
+
+
+def _fill(budget: int, widths: Sequence[int], most: int) -> Choices:
+    """For each width, as many values as the budget holds, but no more than most."""
+    by_d = {min(8 * budget // bits, most): bits for bits in widths}  # the widest for each d
+    return tuple(ProfileSize(d, bits) for d, bits in by_d.items())
+
+
+def _raw_choices(preparation: Preparation) -> Choices:
+    if not max_samples(preparation.m):
+        raise UserError(
+            f"A sample of {preparation.m:,} values does not fit a packet of {MAX_PACKET_BYTES:,} "
+            "bytes; leave out --raw, or use smaller samples."
+        )
+    return (ProfileSize(preparation.m, is_raw=True),)
+
+
+def plan_profiles(
+    preparation: Preparation,
+    d: Counts,
+    bits: Counts,
+    budgets: Counts,
+    max_flash: int | None,
+    raw: bool = False,
+) -> list[Choices]:
+    """One entry for each profile asked for: first those of d, then the byte budgets, then raw."""
+    sizes, widths = _counts(d, "--d", MAX_VALUES), _counts(bits, "--bits", 8)
+    limits = _counts(budgets, "--bytes", MAX_VALUES)
+    whole = [_raw_choices(preparation)] if raw else []
+    if not sizes and not limits:
+        if raw and widths:
+            raise UserError("The raw profile always has 8 bits; give --bits with --d or --bytes.")
+        if raw:
+            return whole
+        sizes = list(DEFAULT_D)
+    asked = len(sizes) + len(limits)
+    if asked > MAX_PROFILES:
+        raise UserError(f"One fit takes up to {MAX_PROFILES} profiles; add the rest afterwards.")
+    if len(widths) not in (0, 1, asked):
+        raise UserError(
+            f"--bits has {len(widths)} numbers for {asked} profiles; give 1 or {asked}."
+        )
+    each = iter(widths * asked)
+    plans = [(ProfileSize(size, next(each, 8)),) for size in sizes]
+
+    most = min(MAX_VALUES, max(1, MAX_WEIGHTS // preparation.m // asked))
+    if max_flash is not None:
+        need = flash_bytes(preparation, max(sizes, default=1))
+        if need > max_flash:
+            raise UserError(
+                f"A projection to {max(sizes, default=1)} values takes {need:,} bytes of flash, "
+                f"over --max-flash {max_flash:,}; allow more, or use fewer values."
+            )
+        most = max(k for k in range(1, most + 1) if flash_bytes(preparation, k) <= max_flash)
+    if sum(sizes) * preparation.m > MAX_WEIGHTS:
+        raise UserError(
+            f"These projections have {sum(sizes) * preparation.m:,} weights and the limit is "
+            f"{MAX_WEIGHTS:,}; use fewer values or smaller samples."
+        )
+    filled = [_fill(limit, [next(each)] if widths else range(1, 9), most) for limit in limits]
+    return list(dict.fromkeys([*plans, *filled, *whole]))
