@@ -4,7 +4,7 @@ import argparse
 import os
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from fewbytes.errors import UserError
@@ -30,6 +30,14 @@ class Parser(argparse.ArgumentParser):
 def note(text: str) -> None:
     """Tell the user of progress, keeping stdout for results."""
     print(text, file=sys.stderr, flush=True)
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Aligned columns: the first to the left, and the others to the right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells)
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def command(module: str, *arguments: object) -> str:

@@ -1,4 +1,4 @@
-"""Folders that appear whole or not at all, and that notice damage when they are read."""
+"""Files and folders that appear whole or not at all, and that notice damage when they are read."""
 
 import ctypes
 import hashlib
@@ -8,9 +8,9 @@ import re
 import secrets
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from fewbytes.errors import UserError
 
@@ -61,6 +61,20 @@ def verify(folder: Path, *names: str) -> None:
             raise UserError(f"{path} is truncated or altered; restore it from a copy.")
 
 
+@contextmanager
+def staged_file(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """Yield an empty file that takes this one's place, in one step, when the block succeeds."""
+    stage = _stage_beside(path)
+    try:
+        with open(stage, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+        _sync(stage)
+        stage.replace(path)
+        _sync(path.parent)
+    finally:
+        stage.unlink(missing_ok=True)
+
+
 def require_replaceable(folder: Path, marker: str) -> None:
     """Refuse a folder with contents, unless the marker file shows that it is one of ours."""
     is_foreign = folder.exists() and not (folder / marker).is_file()
@@ -79,9 +93,7 @@ def staged_folder(folder: Path, marker: str, drop: Collection[str] = ()) -> Iter
     """
     require_replaceable(folder, marker)
     folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    _clear_abandoned_stages(folder)
-    stage = folder.with_name(f".{folder.name}.{os.getpid()}.{secrets.token_hex(4)}.partial")
+    stage = _stage_beside(folder)
     stage.mkdir()
     try:
         yield stage
@@ -96,18 +108,22 @@ def staged_folder(folder: Path, marker: str, drop: Collection[str] = ()) -> Iter
         shutil.rmtree(stage, ignore_errors=True)
 
 
-def _clear_abandoned_stages(folder: Path) -> None:
-    """Remove what killed processes had staged for this folder."""
-    pattern = re.compile(rf"\.{re.escape(folder.name)}\.(\d{{1,9}})\.[0-9a-f]{{8}}\.partial")
-    for path in folder.parent.iterdir():
+def _stage_beside(place: Path) -> Path:
+    """A new hidden name. Whatever killed processes had staged for this place is removed."""
+    place.parent.mkdir(parents=True, exist_ok=True)
+    pattern = re.compile(rf"\.{re.escape(place.name)}\.(\d{{1,9}})\.[0-9a-f]{{8}}\.partial")
+    for path in place.parent.iterdir():
         # Signal 0 only asks whether the process exists, on POSIX.
         if os.name == "posix" and (staged := pattern.fullmatch(path.name)):
             try:
                 os.kill(int(staged[1]), 0)
             except ProcessLookupError:
                 shutil.rmtree(path, ignore_errors=True)
+                with suppress(OSError):
+                    path.unlink()
             except PermissionError:
                 pass  # another user's, and running
+    return place.with_name(f".{place.name}.{os.getpid()}.{secrets.token_hex(4)}.partial")
 
 
 def _seal(stage: Path) -> None:

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tqdm import tqdm
-
 from fewbytes.encoder import RAW
 from harness.samples import Paths, path_of, share_tests
 from train.baselines.compare import compare
 from train.baselines.result import METHODS, WHOLE_SAMPLE, Baseline
 from train.fleet import Fleet, Profile, Samples
 from train.fleets import training_samples
+from train.progress import progress_bar
 
 
 def _training_samples(
@@ -38,7 +37,7 @@ def compare_profiles(
     """
     groups, baselines = share_tests(tests), list[Baseline]()
     firsts = {names[0] for names in groups}
-    for name in tqdm(tests, "Comparing", disable=not progress, leave=False):
+    for name in progress_bar("Comparing", tests, shown=progress, leave=False):
         own = [m for m in methods if (name in firsts if m in WHOLE_SAMPLE else name != RAW)]
         if own:
             profile = fleet.profile(name)

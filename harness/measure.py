@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from edge_runtime import AUTO
 from edge_runtime.client import Client
@@ -28,6 +27,7 @@ from harness.throttle import Flow, measure_link
 from harness.uncertainty import error_interval
 from server_runtime.process import server_process
 from train.fleet import Fleet, Profile, Samples
+from train.progress import progress_bar
 
 MAX_TIMED_SAMPLES = 2000
 TIMED_S = 5.0  # for the lone samples of all profiles together
@@ -172,7 +172,7 @@ def measure(
         exports = Path(scratch)
         export_server(fleet, exports / "server")
         with server_process(exports / "server", "--backend", backend) as server:
-            for name in tqdm(tests, "Measuring", disable=not progress, leave=False):
+            for name in progress_bar("Measuring", tests, shown=progress, leave=False):
                 costs = export_device(fleet, name, exports / "device" / name)
                 projector = load_projector(exports / "device" / name, runtime)
                 result, served[name] = _measure_profile(

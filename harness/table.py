@@ -1,17 +1,11 @@
 """A measurement as text."""
 
+from fewbytes.cli import table
 from harness.results import Measurement, Percentiles
 from harness.samples import share_tests
 from harness.throttle import LinkResult
 from harness.wording import METHOD_TITLES, count, crossing_time, duration
 from train.baselines.result import Baseline
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    )
 
 
 def _sizes(measurement: Measurement) -> str:
@@ -26,7 +20,7 @@ def _sizes(measurement: Measurement) -> str:
     samples = "the same" if len(share_tests(measurement.tests)) == 1 else "each device's own"
     return (
         f"On {samples} test samples, projected on {measurement.profiles[0].runtime} and "
-        f"classified on {measurement.backend}\n\n{_aligned(rows).rstrip()}"
+        f"classified on {measurement.backend}\n\n{table(rows)}"
     )
 
 
@@ -39,7 +33,7 @@ def _latency(measurement: Measurement) -> str:
     for p in measurement.profiles:
         ms = p.latency_ms
         rows.append([p.name, *map(_pair, (ms, ms.projection, ms.link, ms.server))])
-    return f"Latency in ms (p50 / p99), one sample a packet over loopback TCP\n\n{_aligned(rows)}"
+    return f"Latency in ms (p50 / p99), one sample a packet over loopback TCP\n\n{table(rows)}"
 
 
 def _link(link: LinkResult) -> str:
@@ -49,7 +43,7 @@ def _link(link: LinkResult) -> str:
         rows.append([c.profile or "raw sample", f"{c.packet_bytes:,} B", str(c.samples), *times])
     return (
         f"Median latency over loopback paced as {link.title}, with a round trip of "
-        f"{link.round_trip_ms:,g} ms\n\n{_aligned(rows)}"
+        f"{link.round_trip_ms:,g} ms\n\n{table(rows)}"
     )
 
 
@@ -58,7 +52,7 @@ def _baselines(baselines: list[Baseline]) -> str:
     for b in baselines:
         costs = map(count, (b.payload_bytes, b.flash_bytes, b.multiply_adds))
         rows.append([METHOD_TITLES[b.method], b.profile or "", f"{b.error_percent:.2f}%", *costs])
-    return _aligned(rows)
+    return table(rows)
 
 
 def describe(measurement: Measurement) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from benchmarks.synthetic import random_encoder
-from export.device import _summary, export_device
+from export.device import export_device
+from export.device.__main__ import _summary
 from export.device.folder import write_device_folder
 from export.device.kernels import _TARGETS
 from export.device.targets import TARGETS

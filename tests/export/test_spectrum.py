@@ -8,7 +8,7 @@ import pytest
 from benchmarks.kernels import cores
 from benchmarks.kernels.cores import request
 from benchmarks.kernels.spectra import encoder_for, measure_spectrum, noise_windows
-from export.device import _summary
+from export.device.__main__ import _summary
 from export.device.folder import write_device_folder
 from export.device.spectrum_costs import spectrum_ram_bytes
 from fewbytes.projection import Projection

@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 from fewbytes.errors import UserError
+from fewbytes.files import pictures
 from fewbytes.files.pictures import fit_frame, read_image
 
 GREY = np.random.default_rng(0).integers(0, 256, (6, 9), np.uint8)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import numpy as np
-from tqdm import tqdm
 
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
@@ -17,6 +16,7 @@ from train.baselines.task import Outcome, Task
 from train.fitting.recipe import Recipe
 from train.fleet import Fleet, Profile, Samples
 from train.model.sizes import flash_bytes
+from train.progress import progress_bar
 
 
 def _device_cost(encoder: Encoder) -> tuple[int, int]:
@@ -86,7 +86,9 @@ def compare(
     )
     applicable, baselines = _applicable(task, profile.encoder), []
     wanted = [method for method in dict.fromkeys(methods) if method in applicable]
-    for method in tqdm(wanted, f"baselines for {profile.name}", disable=not progress, leave=False):
+    for method in progress_bar(
+        f"baselines for {profile.name}", wanted, shown=progress, leave=False
+    ):
         outcome = applicable[method]()
         wrong = int(np.sum(outcome.answers != test.y))
         baselines.append(

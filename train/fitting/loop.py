@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm import trange
 
 from train.fitting.checkpoint import Checkpoint
 from train.fitting.optimiser import Optimiser
@@ -15,6 +14,7 @@ from train.fitting.receiver import Feed, Frozen, Receiver
 from train.fitting.recipe import Schedule
 from train.fitting.sender import LocalSender, Source
 from train.fleet import ClassifierSpec
+from train.progress import progress_bar
 
 _MAX_THREADS = 8
 
@@ -54,8 +54,8 @@ def run_steps(
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)
     steps = schedule.steps
-    for step in trange(
-        start, steps, desc="training", total=steps, initial=start, disable=not progress
+    for step in progress_bar(
+        "training", range(start, steps), shown=progress, total=steps, initial=start
     ):
         take_step(step)
         if schedule.keeps(step + 1):

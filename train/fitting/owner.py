@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from fewbytes.cli import note
 from fewbytes.preparation import Preparation
@@ -23,6 +22,7 @@ from train.fitting.survey import guess_layout
 from train.model.projection import Folded
 from train.model.quantise import quantise
 from train.model.sizes import Choices, ProfileSize
+from train.progress import progress_bar
 
 _CHUNK_VALUES = 1 << 22
 
@@ -131,7 +131,7 @@ class Owner:
             note(self.preparation.describe_spectrum())
         searches = recipe is None or any(len(choices) > 1 for choices in plans)
         title = f"searching for {problem.name}" if problem.name else "searching"
-        with tqdm(desc=title, unit=" trials", disable=not (progress and searches)) as bar:
+        with progress_bar(title, shown=progress and searches, unit=" trials") as bar:
             search = Search(problem, self._settings, checkpoint, bar)
             likely = sorted(likely_shape(plan) for plan in plans if not plan[0].is_raw) or plans[0]
             middle = likely[len(likely) // 2]

@@ -56,7 +56,9 @@ class Settings:
     recipe: Recipe | None = None  # in place of the search
 
     def summary(self) -> dict[str, Any]:
-        return {"effort": self.effort, "seed": self.seed, "projection": self.projection}
+        """What a fleet records of them."""
+        limit = {} if self.max_flash is None else {"max_flash": self.max_flash}
+        return {"effort": self.effort, "seed": self.seed, "projection": self.projection, **limit}
 
     def __post_init__(self) -> None:
         for what, given, known in (

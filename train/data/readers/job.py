@@ -13,6 +13,7 @@ from fewbytes.files.arrays import MAX_READINGS
 from fewbytes.projection import MAX_FEATURES
 from fewbytes.reading import Reading
 from train.data.labels import Labels, join_labels
+from train.progress import progress_bar
 
 MAX_SAMPLES = 20_000_000
 T = TypeVar("T")
@@ -89,12 +90,12 @@ class Job:
                 )
 
     def bar(self, total: int | None, unit: str) -> "tqdm[Any]":
-        return tqdm(
-            desc="Reading",
+        return progress_bar(
+            "Reading",
             total=total,
             unit=unit,
             unit_scale=True,
             delay=0.3,
             leave=False,
-            disable=not self.progress,
+            shown=self.progress,
         )
