@@ -11,11 +11,8 @@ from edge_runtime import AUTO
 from edge_runtime.options import add_runtime_option
 from fewbytes.cli import Parser, note, print_next, run
 from fewbytes.errors import UserError
-from harness import LINK_S
 from harness.radios import parse_link
 from server_runtime.backends import BACKENDS
-
-_MAX_LINK_S = 3600
 
 
 def _percent(text: str) -> float:
@@ -46,10 +43,10 @@ def _parser() -> Parser:
     add(
         "--link",
         metavar="RADIO[,DELAY]",
-        help="also time raw against projected on a throttled link: LoRaWAN as eu868-sf9 or "
+        help="model the latency of raw against projected on a radio: LoRaWAN as eu868-sf9 or "
         "us915-sf10, nb-iot, ble, ble-long, or a rate and a round trip as 9.6kbps,50ms",
     )
-    add("--link-seconds", type=float, metavar="S", help=f"its time limit (default: {LINK_S:g})")
+    add("--link-seconds", help=argparse.SUPPRESS)  # has no effect; scripts may still pass it
     add("--max-error", type=_percent, metavar="PERCENT", help="exit with 1 if a profile is above")
     page = parser.add_mutually_exclusive_group()
     page.add_argument("--report", type=Path, metavar="FILE.html", help="default: FLEET/report.html")
@@ -76,10 +73,6 @@ def _options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.data and not options.compare:
         parser.error("--data goes with --compare, and the samples to measure on with --test")
-    if options.link_seconds is not None and not (
-        options.link and 0 < options.link_seconds <= _MAX_LINK_S
-    ):
-        parser.error(f"--link-seconds goes with --link, and is above 0 and at most {_MAX_LINK_S}")
     options.radio = None if options.link is None else parse_link(options.link)
     return options
 
@@ -110,7 +103,6 @@ def main() -> int:
             fleet,
             tests,
             radio=options.radio,
-            link_s=options.link_seconds or LINK_S,
             runtime=options.runtime,
             backend=options.backend,
             progress=progress,

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from fewbytes.encoder import RAW
 from harness.results import Measurement, ProfileResult
-from harness.uncertainty import is_worse
-from harness.wording import METHOD_TITLES, count_bytes, percent
+from harness.uncertainty import error_interval, is_worse
+from harness.wording import METHOD_TITLES, count_bytes, percent, percent_range
 
 CLOSE_POINTS = 1.0  # of error, above which few test samples are no excuse
 
@@ -15,13 +15,15 @@ class Advice:
     headline: str
     reason: str
     profile: ProfileResult | None = None  # None where there is nothing to recommend
+    interval_percent: tuple[float, float] | None = None  # of its error, allowing for the choice
 
 
 def _is_close(measurement: Measurement, profile: ProfileResult, best: ProfileResult) -> bool:
     truth = measurement.tests[best.name].y
     wrong, best_wrong = (measurement.served[p.name] != truth for p in (profile, best))
     gap = profile.error_percent - best.error_percent
-    return gap <= CLOSE_POINTS and not is_worse(wrong, best_wrong)
+    weight = profile.effective_samples / profile.test_samples
+    return gap <= CLOSE_POINTS and not is_worse(wrong, best_wrong, weight)
 
 
 def _of_devices(measurement: Measurement) -> Advice:
@@ -93,9 +95,13 @@ def advise(measurement: Measurement, max_error_percent: float | None = None) -> 
             f"The nearest is {best.name}, with {percent(best.error_percent)} at "
             f"{count_bytes(best.payload_bytes)}; python -m train.add_device adds other sizes.",
         )
+    interval = error_interval(pick.error_percent, pick.effective_samples, len(rivals))
+    choice = f", allowing for the choice among {len(rivals)}" * (len(rivals) > 1)
     return Advice(
         f"Send {count_bytes(pick.payload_bytes)}",
         f"Profile {pick.name} gets {percent(pick.error_percent)} of {pick.test_samples:,} test "
-        f"samples wrong. {reason}{_caveat(measurement, pick)}",
+        f"samples wrong (95% interval: {percent_range(interval)}{choice}). "
+        f"{reason}{_caveat(measurement, pick)}",
         pick,
+        interval,
     )

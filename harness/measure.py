@@ -17,14 +17,10 @@ from edge_runtime.projector import Projector, load_projector
 from edge_runtime.tcp import TcpConnection
 from export.device import export_device
 from export.server import export_server
-from fewbytes.cli import note
-from fewbytes.encoder import RAW
-from harness import LINK_S
 from harness.radios import Radio
 from harness.results import Latency, Measurement, Percentiles, ProfileResult
 from harness.samples import load_tests
-from harness.throttle import Flow, measure_link
-from harness.uncertainty import error_interval
+from harness.uncertainty import effective_samples, error_interval
 from server_runtime.process import server_process
 from train.fleet import Fleet, Profile, Samples
 from train.progress import progress_bar
@@ -113,6 +109,9 @@ def _measure_profile(
 
     encoder, sent, classes = profile.encoder, len(warm_up) + len(timings), len(fleet.classes)
     whole, mistaken = _percentiles(timings[:, 1:].sum(axis=1)), test.y[served != test.y]
+    error_percent, independent = 100 * len(mistaken) / len(test), float(len(test))
+    if (reading := encoder.preparation.reading).window:
+        independent = effective_samples(served != test.y, reading.window / reading.step)
     return ProfileResult(
         name=encoder.name,
         d=encoder.d,
@@ -129,9 +128,10 @@ def _measure_profile(
         ram_bytes=costs.get("ram_bytes"),
         multiply_adds=costs["multiply_adds"],
         test_samples=len(test),
+        effective_samples=independent,
         wrong=len(mistaken),
-        error_percent=100 * len(mistaken) / len(test),
-        error_interval_percent=error_interval(len(mistaken), len(test)),
+        error_percent=error_percent,
+        error_interval_percent=error_interval(error_percent, independent),
         samples_by_class=np.bincount(test.y, minlength=classes).tolist(),
         wrong_by_class=np.bincount(mistaken, minlength=classes).tolist(),
         timed_samples=len(timings),
@@ -141,25 +141,16 @@ def _measure_profile(
     ), served
 
 
-def _flows(projectors: Mapping[str, Projector], tests: Mapping[str, Samples]) -> list[Flow]:
-    """One for each profile, and one for each size of raw sample that no raw profile sends."""
-    flows = [Flow(projector, tests[name].x, False) for name, projector in projectors.items()]
-    raw = [Flow(flow.projector, flow.samples, True) for flow in flows]
-    sent = {flow.packet_bytes for flow in flows if flow.projector.encoder.name == RAW}
-    return flows + list({f.packet_bytes: f for f in raw if f.packet_bytes not in sent}.values())
-
-
 def measure(
     fleet: Fleet,
     tests: Mapping[str, Samples] | Samples | None = None,
     *,
     radio: Radio | None = None,
-    link_s: float = LINK_S,
     runtime: str = AUTO,
     backend: str = AUTO,
     progress: bool = False,
 ) -> Measurement:
-    """Measure profiles over loopback and, with a radio, also over a link that is paced like it.
+    """Measure profiles over loopback. With a radio, the result also models their latency on it.
 
     tests holds the samples of each profile to measure, or those of all; by default each has its
     own test part. The exports are made for the purpose, so that none can be stale.
@@ -167,7 +158,7 @@ def measure(
     if isinstance(tests, Samples):
         tests = dict.fromkeys((profile.name for profile in fleet.profiles), tests)
     tests = load_tests(fleet) if tests is None else tests
-    results, served, projectors, link = [], {}, {}, None
+    results, served = [], {}
     with tempfile.TemporaryDirectory(prefix="fewbytes-harness-") as scratch:
         exports = Path(scratch)
         export_server(fleet, exports / "server")
@@ -179,9 +170,4 @@ def measure(
                     fleet, projector, costs, server.url, tests[name], TIMED_S / len(tests)
                 )
                 results.append(result)
-                projectors[name] = projector
-            if radio:
-                if progress:
-                    note(f"Sending over {radio.title}, for at most {link_s:g} s")
-                link = measure_link(_flows(projectors, tests), server.url, radio, link_s)
-            return Measurement(server.backend, results, dict(tests), served, radio, link)
+            return Measurement(server.backend, results, dict(tests), served, radio)

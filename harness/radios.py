@@ -6,23 +6,28 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from fewbytes import packet
 from fewbytes.errors import UserError
 
 DAY_S = 86_400
-FAIR_USE_S = 30  # of airtime a day, on The Things Network's public gateways
+FAIR_USE_S, FAIR_USE_REPLIES = 30, 10  # uplink airtime and downlinks a day, on The Things Network
+REPLY_BYTES = len(packet.build_reply(packet.Status.OK, 0)) + packet.ANSWER.itemsize
+_RX1_DELAY_S = 5  # from an uplink to the first receive window: The Things Stack's default
+_RX2_AFTER_RX1_S = 1  # a class A device sends nothing until this second window has passed
 LORAWAN_OVERHEAD_BYTES = 13
 _BLE_OVERHEAD_BYTES = 14 + 4 + 3  # the encrypted link layer, L2CAP, and an ATT notification
 _BLE_ACKNOWLEDGEMENT_S = 150e-6 + 80e-6 + 150e-6
 _UDP_IPV4_BYTES = 8 + 20
 
-# The duty cycle, and the largest application payload from SF7 up, at 125 kHz.
-_REGIONS = {
-    "EU868": (0.01, (222, 222, 115, 51, 51, 51)),
-    "US915": (1.0, (222, 125, 53, 11)),
-    "AS923": (0.01, (222, 125, 53, 11)),  # with the dwell time of 400 ms that devices start with
-    "AU915": (1.0, (222, 222, 115, 51, 51, 51)),
-    "IN865": (1.0, (222, 222, 115, 51, 51, 51)),
-    "KR920": (1.0, (222, 222, 115, 51, 51, 51)),
+# The largest application payload from SF7 up, at 125 kHz, without and with a dwell time of 400 ms.
+_ANY_LENGTH, _DWELL_TIME = (222, 222, 115, 51, 51, 51), (222, 125, 53, 11)
+_REGIONS = {  # the duty cycle, and the limits that a device starts with
+    "EU868": (0.01, _ANY_LENGTH),
+    "US915": (1.0, _DWELL_TIME),
+    "AS923": (0.01, _DWELL_TIME),
+    "AU915": (1.0, _DWELL_TIME + _ANY_LENGTH[4:]),  # SF11 and SF12 once the network lifts it
+    "IN865": (1.0, _ANY_LENGTH),
+    "KR920": (1.0, _ANY_LENGTH),
 }
 _RATE = re.compile(r"(\d+(?:\.\d+)?) *([km]?)(?:bps|bit/s)?")
 _DELAY = re.compile(r"(\d+(?:\.\d+)?) *(m?)s")
@@ -37,7 +42,7 @@ def lora_airtime_s(frame_bytes: int, spreading_factor: int, bandwidth_hz: int = 
 
 
 @dataclass(frozen=True)
-class Load:
+class PacketCost:
     """One packet on one radio. A packet that does not fit is taken to be cut up at no cost."""
 
     packet_bytes: int
@@ -46,6 +51,7 @@ class Load:
     airtime_ms: float
     samples_per_day: float
     fair_use_samples_per_day: float | None
+    fair_use_replies_per_day: float | None  # how many of those may have their label sent back
 
 
 @dataclass(frozen=True)
@@ -58,33 +64,41 @@ class Radio:
     pause_s: float = 0  # the least between two frames
     round_trip_s: float = 0  # beside the airtime
     duty_cycle: float = 1
-    fair_use_s: float | None = None
+    is_lorawan: bool = False
 
     @property
     def title(self) -> str:
         return f"{self.family}, {self.setting}"
 
-    def frames(self, packet_bytes: int) -> list[int]:
-        """The bytes in each of a packet's frames."""
+    def _frames_s(self, packet_bytes: int) -> list[float]:
+        """The airtime of each of a packet's frames."""
         whole, rest = divmod(packet_bytes, size := self.max_bytes or packet_bytes)
-        return [size] * whole + [rest] * bool(rest)
+        return [self.airtime_s(size)] * whole + [self.airtime_s(rest)] * bool(rest)
 
-    def transfer_s(self, packet_bytes: int) -> float:
-        """From a packet's first bit to its last, without the silence that a duty cycle demands."""
-        times = [self.airtime_s(size) for size in self.frames(packet_bytes)]
-        return sum(times) + self.pause_s * (len(times) - 1)
+    def exchange_s(self, packet_bytes: int) -> float:
+        """From a packet's first bit to its reply's last, without the silence of a duty cycle."""
+        times = self._frames_s(packet_bytes)
+        uplink_s = sum(times) + self.pause_s * (len(times) - 1)
+        return uplink_s + self.round_trip_s + self.airtime_s(REPLY_BYTES)
 
-    def load(self, packet_bytes: int) -> Load:
-        times = [self.airtime_s(size) for size in self.frames(packet_bytes)]
+    def cost(self, packet_bytes: int) -> PacketCost:
+        times = self._frames_s(packet_bytes)
         per_day = DAY_S / sum(max(time / self.duty_cycle, time + self.pause_s) for time in times)
-        return Load(
+        fair_use = FAIR_USE_S / sum(times) if self.is_lorawan else None
+        return PacketCost(
             packet_bytes,
             fits=len(times) == 1,
             frames=len(times),
             airtime_ms=round(1e3 * sum(times), 6),
             samples_per_day=per_day,
-            fair_use_samples_per_day=self.fair_use_s and self.fair_use_s / sum(times),
+            fair_use_samples_per_day=fair_use,
+            fair_use_replies_per_day=fair_use and min(fair_use, FAIR_USE_REPLIES),
         )
+
+    def with_round_trip(self, round_trip_s: float) -> "Radio":
+        """LoRaWAN's round trip is the RX1 delay, which also sets the wait between frames."""
+        pause_s = round_trip_s + _RX2_AFTER_RX1_S if self.is_lorawan else self.pause_s
+        return replace(self, round_trip_s=round_trip_s, pause_s=pause_s)
 
 
 def _lorawan_s(spreading_factor: int, size: int) -> float:
@@ -100,14 +114,12 @@ def _presets() -> list[Radio]:
         Radio(
             f"{region.lower()}-sf{factor}",
             f"LoRaWAN {region}",
-            f"SF{factor}",
+            f"SF{factor}" + ", dwell time off" * (region == "AU915" and factor > 10),
             partial(_lorawan_s, factor),
             max_bytes,
-            pause_s=2,  # class A listens 1 s and 2 s after each frame, and sends nothing meanwhile
-            round_trip_s=1,
             duty_cycle=duty_cycle,
-            fair_use_s=FAIR_USE_S,
-        )
+            is_lorawan=True,
+        ).with_round_trip(_RX1_DELAY_S)
         for region, (duty_cycle, sizes) in _REGIONS.items()
         for factor, max_bytes in enumerate(sizes, 7)
     ]
@@ -141,4 +153,4 @@ def parse_link(text: str) -> Radio:
         return radio
     if not delay:
         raise UserError(f"{delay_text!r} is no round trip; give its unit, as in {name},50ms.")
-    return replace(radio, round_trip_s=float(delay[1]) / (1e3 if delay[2] else 1))
+    return radio.with_round_trip(float(delay[1]) / (1e3 if delay[2] else 1))

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fewbytes.encoder import RAW
 from fewbytes.packet import HEADER_BYTES
 from harness.radios import RADIOS, Radio
 from harness.samples import share_tests
-from harness.throttle import LinkResult
+from harness.uncertainty import error_interval
 from train.baselines.result import Baseline
 from train.fleet import Samples
 
@@ -47,6 +48,7 @@ class ProfileResult:
     ram_bytes: int | None
     multiply_adds: int
     test_samples: int
+    effective_samples: float  # the independent samples that they are worth
     wrong: int
     error_percent: float
     error_interval_percent: tuple[float, float]
@@ -58,6 +60,17 @@ class ProfileResult:
     has_own_data: bool = False
 
 
+@dataclass(frozen=True)
+class Crossing:
+    """One sample's way to its label over a radio, by that radio's model."""
+
+    profile: str | None  # None for a raw sample
+    packet_bytes: int
+    modelled_ms: float  # on the radio, there and back
+    latency_ms: float  # that, and the median that was measured over loopback
+    samples: int  # behind that median
+
+
 @dataclass(frozen=True, eq=False)
 class Measurement:
     backend: str
@@ -65,7 +78,6 @@ class Measurement:
     tests: dict[str, Samples]  # by profile
     served: dict[str, NDArray[np.uint16]]  # the server's label for each of those samples
     radio: Radio | None = None
-    link: LinkResult | None = None
     baselines: list[Baseline] = field(default_factory=list)
 
     @property
@@ -82,19 +94,49 @@ class Measurement:
 
     @property
     def radios(self) -> list[Radio]:
-        """Those that are built in, and the link's."""
+        """Those that are built in, and the one that was asked for."""
         return list((RADIOS | ({self.radio.name: self.radio} if self.radio else {})).values())
+
+    @property
+    def crossings(self) -> list[Crossing]:
+        """One for each profile, and one for each size of raw sample that no raw profile sends."""
+        if self.radio is None:
+            return []
+        sent = {p.raw_bytes for p in self.profiles if p.name == RAW}
+        raw = {p.raw_bytes: p for p in self.profiles if p.raw_bytes not in sent}
+        bodies = [(p, p.name, p.payload_bytes) for p in self.profiles]
+        crossings = []
+        for profile, name, body_bytes in [*bodies, *((p, None, size) for size, p in raw.items())]:
+            size = HEADER_BYTES + body_bytes
+            radio_ms = round(1e3 * self.radio.exchange_s(size), 3)
+            latency_ms = round(radio_ms + profile.latency_ms.p50, 3)
+            crossings.append(Crossing(name, size, radio_ms, latency_ms, profile.timed_samples))
+        return crossings
+
+    def interval_of(self, result: ProfileResult | Baseline) -> tuple[float, float]:
+        """A baseline's samples are worth as much as they are to the profile beside it."""
+        name = result.name if isinstance(result, ProfileResult) else result.profile
+        profile = next((p for p in self.profiles if p.name == name), self.profiles[0])
+        return error_interval(result.error_percent, profile.effective_samples)
 
     def to_json(self) -> dict[str, Any]:
         sizes = sorted({size for p in self.profiles for size in (p.payload_bytes, p.raw_bytes)})
+        # limit_s and arrived_bytes are always null, and remain for programs that read them.
+        link = self.radio and {
+            "name": self.radio.name,
+            "title": self.radio.title,
+            "round_trip_ms": 1e3 * self.radio.round_trip_s,
+            "limit_s": None,
+            "crossings": [asdict(c) | {"arrived_bytes": None} for c in self.crossings],
+        }
         return {
             "backend": self.backend,
             "profiles": [asdict(profile) for profile in self.profiles],
             "mean_error_percent": self.mean_error_percent,
             "baselines": [asdict(baseline) for baseline in self.baselines],
-            "link": self.link and asdict(self.link),
+            "link": link,
             "modelled_radios": {
-                radio.name: [asdict(radio.load(HEADER_BYTES + size)) for size in sizes]
+                radio.name: [asdict(radio.cost(HEADER_BYTES + size)) for size in sizes]
                 for radio in self.radios
             },
         }

@@ -1,10 +1,10 @@
 """A measurement as text."""
 
 from fewbytes.cli import table
-from harness.results import Measurement, Percentiles
+from harness.radios import Radio
+from harness.results import Crossing, Measurement, Percentiles
 from harness.samples import share_tests
-from harness.throttle import LinkResult
-from harness.wording import METHOD_TITLES, count, crossing_time, duration
+from harness.wording import METHOD_TITLES, count, duration
 from train.baselines.result import Baseline
 
 
@@ -36,14 +36,17 @@ def _latency(measurement: Measurement) -> str:
     return f"Latency in ms (p50 / p99), one sample a packet over loopback TCP\n\n{table(rows)}"
 
 
-def _link(link: LinkResult) -> str:
-    rows = [["sends", "packet", "samples", "measured", "modelled"]]
-    for c in link.crossings:
-        times = crossing_time(c, link), duration(c.modelled_ms)
-        rows.append([c.profile or "raw sample", f"{c.packet_bytes:,} B", str(c.samples), *times])
+def _radio(radio: Radio, crossings: list[Crossing]) -> str:
+    rows = [["sends", "packet", "frames", "airtime", "label back after"]]
+    for c in crossings:
+        cost = radio.cost(c.packet_bytes)
+        times = duration(cost.airtime_ms), duration(c.latency_ms)
+        rows.append(
+            [c.profile or "raw sample", f"{c.packet_bytes:,} B", f"{cost.frames:,}", *times]
+        )
     return (
-        f"Median latency over loopback paced as {link.title}, with a round trip of "
-        f"{link.round_trip_ms:,g} ms\n\n{table(rows)}"
+        f"Modelled on {radio.title}, with a round trip of {duration(1e3 * radio.round_trip_s)}"
+        f"\n\n{table(rows)}"
     )
 
 
@@ -57,6 +60,6 @@ def _baselines(baselines: list[Baseline]) -> str:
 
 def describe(measurement: Measurement) -> str:
     parts = [_sizes(measurement), _latency(measurement)]
-    parts += [_link(measurement.link)] if measurement.link else []
+    parts += [_radio(measurement.radio, measurement.crossings)] if measurement.radio else []
     parts += [_baselines(measurement.baselines)] if measurement.baselines else []
     return "\n\n".join(parts)

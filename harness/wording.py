@@ -1,7 +1,5 @@
 """Figures as the terminal and the page both print them."""
 
-from harness.throttle import Crossing, LinkResult
-
 METHOD_TITLES = {
     "forest": "Same payload, random forest",
     "neighbours": "Same payload, nearest neighbours",
@@ -31,16 +29,11 @@ def percent(value: float) -> str:
     return f"{value:.2f}%" if value < 10 else f"{value:.1f}%"
 
 
+def percent_range(interval: tuple[float, float]) -> str:
+    return " to ".join(map(percent, interval))
+
+
 def duration(ms: float) -> str:
     units = (("h", 3.6e6, 7.2e6), ("min", 6e4, 1.2e5), ("s", 1e3, 999.5), ("ms", 1, 0))
     unit, size = next((unit, size) for unit, size, least in units if ms >= least)
     return f"{ms / size:,.{2 if ms < 10 * size else 1 if ms < 100 * size else 0}f} {unit}"
-
-
-def crossing_time(crossing: Crossing, link: LinkResult) -> str:
-    if crossing.latency_ms is not None:
-        return duration(crossing.latency_ms)
-    return (
-        f"over {link.limit_s:g} s ({crossing.arrived_bytes:,} of "
-        f"{crossing.packet_bytes:,} bytes arrived)"
-    )

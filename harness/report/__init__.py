@@ -1,6 +1,5 @@
 """A measurement as one HTML page that needs nothing else, and its main plot as an SVG file."""
 
-import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -13,16 +12,16 @@ import numpy as np
 import fewbytes
 from fewbytes.packet import HEADER_BYTES
 from fewbytes.projection import Projection
+from fewbytes.storage import staged_file
 from harness import wording
 from harness.advice import advise
-from harness.radios import RADIOS, Radio
+from harness.radios import FAIR_USE_REPLIES, FAIR_USE_S, RADIOS, Radio
 from harness.report.classes import Confusion, confusion
-from harness.report.plot import lay_out
+from harness.report.plot import error_plot
 from harness.report.scatter import Scatter, scatter
-from harness.report.weights import Rows, draw_rows
+from harness.report.weights import WeightPictures, draw_weights
 from harness.results import Measurement, ProfileResult
 from harness.samples import share_tests
-from harness.uncertainty import error_interval
 from train.baselines.result import Baseline
 from train.fleet import Fleet
 
@@ -34,7 +33,7 @@ _EXAMPLE_RADIO = RADIOS["eu868-sf9"]
 class _Detail:
     profile: ProfileResult
     confusion: Confusion
-    rows: Rows | None  # the raw profile has no W, and its z is the sample
+    weights: WeightPictures | None  # the raw profile has no W, and its z is the sample
     scatter: Scatter | None
 
 
@@ -54,10 +53,13 @@ def _templates() -> jinja2.Environment:
         many=wording.many,
         percent=wording.percent,
         duration=wording.duration,
-        crossing_time=wording.crossing_time,
+        percent_range=wording.percent_range,
     )
     environment.globals.update(
-        interval=error_interval, METHOD_TITLES=wording.METHOD_TITLES, HEADER_BYTES=HEADER_BYTES
+        METHOD_TITLES=wording.METHOD_TITLES,
+        HEADER_BYTES=HEADER_BYTES,
+        FAIR_USE_S=FAIR_USE_S,
+        FAIR_USE_REPLIES=FAIR_USE_REPLIES,
     )
     return environment
 
@@ -65,13 +67,8 @@ def _templates() -> jinja2.Environment:
 def _write(path: Path, template: str, **context: Any) -> None:
     """In one step, so that a browser never shows half a page."""
     text = _templates().get_template(template).render(context)
-    staged = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        staged.write_text(text, encoding="utf-8", errors="replace")
-        staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)
+    with staged_file(path) as file:
+        file.write(text.encode(errors="replace"))
 
 
 def _spread(profiles: list[ProfileResult], first: ProfileResult) -> list[ProfileResult]:
@@ -84,22 +81,22 @@ def _spread(profiles: list[ProfileResult], first: ProfileResult) -> list[Profile
 
 def _detail(fleet: Fleet, measurement: Measurement, profile: ProfileResult) -> _Detail:
     encoder, test = fleet.profile(profile.name).encoder, measurement.tests[profile.name]
-    rows, dots = None, None
+    weights, dots = None, None
     if isinstance(encoder.projection, Projection):
-        rows = draw_rows(encoder.projection.weights, encoder.preparation)
+        weights = draw_weights(encoder.projection.weights, encoder.preparation)
         dots = scatter(encoder, test)
     mistakes = confusion(test.y, measurement.served[profile.name], fleet.classes)
-    return _Detail(profile, mistakes, rows, dots)
+    return _Detail(profile, mistakes, weights, dots)
 
 
 def _packets(profiles: list[ProfileResult]) -> list[tuple[str, int]]:
     """The rows of the radio tables: who sends, and the bytes of the packet."""
-    senders: dict[int, list[str]] = {}
+    names: dict[int, list[str]] = {}
     for profile in profiles:
-        senders.setdefault(profile.payload_bytes, []).append(profile.name)
+        names.setdefault(profile.payload_bytes, []).append(profile.name)
     for size in {profile.raw_bytes for profile in profiles}:
-        senders.setdefault(size, ["raw sample"])
-    return [(", ".join(senders[size]), HEADER_BYTES + size) for size in sorted(senders)]
+        names.setdefault(size, ["raw sample"])
+    return [(", ".join(names[size]), HEADER_BYTES + size) for size in sorted(names)]
 
 
 def write_report(
@@ -116,9 +113,9 @@ def write_report(
     families: dict[str, list[Radio]] = {}
     for radio in measurement.radios:
         families.setdefault(radio.family, []).append(radio)
-    rivals: dict[str | None, list[Baseline]] = {}
+    baselines: dict[str | None, list[Baseline]] = {}
     for baseline in sorted(measurement.baselines, key=lambda b: b.profile is None):
-        rivals.setdefault(baseline.profile, []).append(baseline)
+        baselines.setdefault(baseline.profile, []).append(baseline)
     _write(
         Path(path),
         "page.html.jinja",
@@ -129,9 +126,8 @@ def write_report(
         focus=focus,
         max_error_percent=max_error_percent,
         shares_samples=len(share_tests(measurement.tests)) == 1,
-        has_windows=any(p.encoder.preparation.reading.window for p in fleet.profiles),
-        plot=lay_out(measurement, advice.profile, max_error_percent),
-        rivals=rivals,
+        plot=error_plot(measurement, advice.profile, max_error_percent),
+        baselines_by_profile=baselines,
         details=[_detail(fleet, measurement, profile) for profile in detailed],
         packets=_packets(detailed),
         families=families,
@@ -148,5 +144,7 @@ def write_plot(
     title: str = "fleet",
     max_error_percent: float | None = None,
 ) -> None:
-    plot = lay_out(measurement, advise(measurement, max_error_percent).profile, max_error_percent)
+    plot = error_plot(
+        measurement, advise(measurement, max_error_percent).profile, max_error_percent
+    )
     _write(Path(path), "plot.svg.jinja", title=title, plot=plot)

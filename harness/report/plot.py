@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 
 from fewbytes.encoder import RAW
 from harness.results import Measurement, ProfileResult
-from harness.uncertainty import error_interval
-from harness.wording import METHOD_TITLES, count_bytes, percent
+from harness.wording import METHOD_TITLES, count_bytes, percent, percent_range
 from train.baselines.result import Baseline
 
 _WIDTHS_PX = {"narrow": 280, "wide": 620}  # the least for which the labels are laid out
@@ -138,13 +137,13 @@ def _series_of(profile: ProfileResult) -> str:
     return RAW if profile.name == RAW else "ours" if profile.bits == 8 else "packed"
 
 
-def lay_out(
+def error_plot(
     measurement: Measurement, pick: ProfileResult | None, max_error_percent: float | None
 ) -> Plot:
     """Every profile is drawn, and of each baseline the best at each size."""
     profiles, baselines = measurement.profiles, measurement.baselines
     results: list[ProfileResult | Baseline] = [*profiles, *baselines]
-    top = max(error_interval(result.wrong, result.test_samples)[1] for result in results)
+    top = max(measurement.interval_of(result)[1] for result in results)
     y, y_ticks = _error_axis([r.error_percent for r in results], max(top, max_error_percent or 0))
     ours = [float(p.payload_bytes) for p in sorted(profiles, key=lambda p: p is not pick)]
     sizes = [max(1, result.payload_bytes) for result in results]
@@ -153,10 +152,10 @@ def lay_out(
     x_scale = "logarithmic" + f", and tighter above {knee:,}" * (max(sizes) > knee)
 
     def point(result: ProfileResult | Baseline, series: str, label: str) -> Point:
-        low, high = error_interval(result.wrong, result.test_samples)
+        low, high = measurement.interval_of(result)
         tooltip = (
             f"{label or _TITLES[series]}: {count_bytes(result.payload_bytes)}, "
-            f"{percent(result.error_percent)} ({percent(low)} to {percent(high)})"
+            f"{percent(result.error_percent)} ({percent_range((low, high))})"
         )
         at = x(max(1, result.payload_bytes)), y(result.error_percent), y(low), y(high)
         return Point(series, label, tooltip, *at, is_pick=result is pick)

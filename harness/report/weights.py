@@ -1,7 +1,7 @@
 """The rows of W, drawn in the shape of what they multiply."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,21 @@ _SIDE_PX, _STRIP_PX, _STRIP_CHANNELS, _MAX_NAMES = 48, 256, 16, 24
 
 
 @dataclass(frozen=True)
-class Rows:
-    kind: str  # grey, colour or strip
-    pictures: list[str]
-    layout: str  # in words
+class WeightPictures:
+    style: str  # grey, colour or strip
+    pictures: list[str]  # one for each row of W
+    caption: str
     columns: list[str] = field(default_factory=list)  # a small table's names
+
+
+def _sample_type(preparation: Preparation) -> Literal["picture", "signal", "features"]:
+    """The report's one guess from a shape. A window of a few channels is far longer than wide."""
+    shape = [size for size in preparation.x_shape if size != 1]
+    if preparation.reading.window or preparation.spectrum:
+        return "signal"
+    if len(shape) in (2, 3) and max(20, *shape[:2]) <= 4 * min(shape[:2]):
+        return "picture"
+    return "signal" if len(shape) > 1 else "features"
 
 
 def _scaled(rows: NDArray[Any]) -> list[NDArray[Any]]:
@@ -30,17 +40,19 @@ def _runs(size: int, most: int) -> NDArray[np.intp]:
     return np.arange(0, size, -(-size // most))
 
 
-def _as_pictures(rows: NDArray[Any]) -> Rows:
+def _as_pictures(rows: NDArray[Any]) -> WeightPictures:
     """[d, height, width] or [d, height, width, channels]."""
-    layout, is_colour = f"as a picture of {describe_shape(rows.shape[1:])}", rows.shape[3:] == (3,)
+    caption, is_colour = f"as a picture of {describe_shape(rows.shape[1:])}", rows.shape[3:] == (3,)
     if rows.ndim == 4 and not is_colour:
-        rows, layout = rows.sum(axis=3), f"{layout} with its channels added"
+        rows, caption = rows.sum(axis=3), f"{caption} with its channels added"
     step = -(-max(rows.shape[1:3]) // _SIDE_PX)
     for axis in (1, 2):
         rows = np.add.reduceat(rows, np.arange(0, rows.shape[axis], step), axis)
     draw = colour_picture if is_colour else signed_picture
-    layout += ", scaled down" * (step > 1)
-    return Rows("colour" if is_colour else "grey", [draw(row) for row in _scaled(rows)], layout)
+    caption += ", scaled down" * (step > 1)
+    return WeightPictures(
+        "colour" if is_colour else "grey", [draw(row) for row in _scaled(rows)], caption
+    )
 
 
 def _as_strips(rows: NDArray[Any]) -> list[str]:
@@ -52,24 +64,21 @@ def _as_strips(rows: NDArray[Any]) -> list[str]:
     return [signed_picture(row.T) for row in _scaled(rows)]
 
 
-def draw_rows(weights: NDArray[np.int8], preparation: Preparation) -> Rows:
-    rows, reading = weights[:MAX_ROWS].astype(np.float32), preparation.reading
+def draw_weights(weights: NDArray[np.int8], preparation: Preparation) -> WeightPictures:
+    rows, sample_type = weights[:MAX_ROWS].astype(np.float32), _sample_type(preparation)
     shape = tuple(size for size in preparation.x_shape if size != 1)
-    is_series = bool(reading.window or preparation.spectrum)
-    # A window of a few channels is far longer than it is wide.
-    if len(shape) in (2, 3) and not is_series and max(20, *shape[:2]) <= 4 * min(shape[:2]):
+    if sample_type == "picture":
         return _as_pictures(rows.reshape(-1, *shape))
 
-    channels = shape[-1] if len(shape) > 1 else 1
-    names = [reading.header[at] for at in reading.used] if reading.header else []
-    layout = f"over the {preparation.m // channels:,} values of a sample from left to right"
+    channels, names = shape[-1] if len(shape) > 1 else 1, preparation.reading.column_names
+    caption = f"over the {preparation.m // channels:,} values of a sample from left to right"
     if spectrum := preparation.spectrum:
         channels = len(preparation.low)
-        layout = f"over {spectrum.bands} bands of the spectrum from low to high"
-        layout += f", in each of {spectrum.slices} slices of time" * (spectrum.slices > 1)
+        caption = f"over {spectrum.bands} bands of the spectrum from low to high"
+        caption += f", in each of {spectrum.slices} slices of time" * (spectrum.slices > 1)
     if channels > 1:
         listed = f" ({', '.join(names)})" if len(names) == channels <= _MAX_NAMES else ""
-        layout += f", with {channels:,} channels from top to bottom{listed}"
+        caption += f", with {channels:,} channels from top to bottom{listed}"
     strips = _as_strips(rows.reshape(len(rows), -1, channels))
-    is_small_table = channels == 1 and len(names) == preparation.m <= _MAX_NAMES
-    return Rows("strip", strips, layout, names if is_small_table else [])
+    is_small_table = sample_type == "features" and len(names) == preparation.m <= _MAX_NAMES
+    return WeightPictures("strip", strips, caption, names if is_small_table else [])

@@ -46,15 +46,19 @@ def made_up_measurement(fleet, wrong, tests=None):
         encoder, test, rows = profile.encoder, tests[profile.name], list(rows)
         served[encoder.name] = test.y.astype(np.uint16)
         served[encoder.name][rows] = (test.y[rows] + 1) % len(fleet.classes)
-        sizes = encoder.preparation.raw_bytes, encoder.payload_bytes, 1, 1, 1, 1, 1, 100, 20, 300
-        errors = len(rows), 100 * len(rows) / len(test), error_interval(len(rows), len(test))
-        rest = (
-            len(test),
-            *errors,
-            np.bincount(test.y).tolist(),
-            [],
-            1,
-            Latency(0.1, 0.2, times, times, times),
+        error_percent = 100 * len(rows) / len(test)
+        result = ProfileResult(
+            *(encoder.name, encoder.d, 8, "numpy"),
+            *(encoder.preparation.raw_bytes, encoder.payload_bytes, 1, 1, 1, 1, 1, 100, 20, 300),
+            test_samples=len(test),
+            effective_samples=len(test),
+            wrong=len(rows),
+            error_percent=error_percent,
+            error_interval_percent=error_interval(error_percent, len(test)),
+            samples_by_class=np.bincount(test.y).tolist(),
+            wrong_by_class=[],
+            timed_samples=1,
+            latency_ms=Latency(0.1, 0.2, times, times, times),
         )
-        results.append(ProfileResult(encoder.name, encoder.d, 8, "numpy", *sizes, *rest))
+        results.append(result)
     return Measurement("onnxruntime", results, tests, served)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from harness.advice import advise
-from harness.uncertainty import error_interval, is_worse
+from harness.uncertainty import effective_samples, error_interval, is_worse
 from tests.harness.made_up import made_up_fleet, made_up_measurement
 
 
@@ -17,8 +19,10 @@ def fleet():
 @given(st.integers(0, 300), st.integers(1, 300))
 def test_the_statistics_are_scipy_s(some, others):
     for wrong in (some, others):
-        expected = binomtest(wrong, some + others).proportion_ci(method="wilson")
-        assert error_interval(wrong, some + others) == pytest.approx(100 * np.array(expected), 1e-4)
+        for choices in (1, 5):
+            expected = binomtest(wrong, some + others).proportion_ci(1 - 0.05 / choices, "wilson")
+            interval = error_interval(100 * wrong / (some + others), some + others, choices)
+            assert interval == pytest.approx(100 * np.array(expected), 1e-4)
     wrong = np.arange(some + others) < some
     assert is_worse(wrong, ~wrong) == (binomtest(some, len(wrong), 0.5, "greater").pvalue < 0.05)
 
@@ -40,6 +44,38 @@ def test_the_smallest_profile_that_is_good_enough(fleet, wrong, limit, name, wor
     advice = advise(made_up_measurement(fleet, map(range, wrong)), limit)
     assert (advice.profile and advice.profile.name) == name
     assert words in advice.reason
+
+
+def test_intervals_cover_the_error_of_windows_that_fail_together():
+    """100 recordings of 20 windows, each wrong as a whole one time in five."""
+    generator, covered, naively = np.random.default_rng(0), 0, 0
+    for _ in range(200):
+        wrong = np.repeat(generator.random(100) < 0.2, 20)
+        low, high = error_interval(100 * wrong.mean(), effective_samples(wrong, 1))
+        covered += low <= 20 <= high
+        low, high = error_interval(100 * wrong.mean(), len(wrong))
+        naively += low <= 20 <= high
+    assert covered >= 184 and naively < 100
+
+
+def test_windows_that_fail_apart_count_in_full_unless_they_overlap():
+    assert 9000 < effective_samples(np.random.default_rng(0).random(10_000) < 0.1, 1) <= 10_000
+    for same in (np.zeros(80, bool), np.ones(80, bool)):
+        assert [effective_samples(same, overlap) for overlap in (0.5, 4, 200)] == [80, 20, 1]
+
+
+def test_one_bad_recording_does_not_prove_a_profile_worse(fleet):
+    measurement = made_up_measurement(fleet, map(range, (200, 50, 40, 0)))
+    windows = [replace(profile, effective_samples=200) for profile in measurement.profiles]
+    assert advise(measurement).profile.name == "d8"
+    assert advise(replace(measurement, profiles=windows)).profile.name == "d4"
+
+
+def test_the_answer_s_interval_allows_for_its_having_been_chosen(fleet):
+    advice = advise(made_up_measurement(fleet, map(range, (200, 43, 40, 0))))
+    (low, high), own = advice.interval_percent, advice.profile.error_interval_percent
+    assert low < own[0] < own[1] < high
+    assert f"{high:.2f}%, allowing for the choice among 3" in advice.reason
 
 
 def test_few_samples_do_not_excuse_a_large_gap():

@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 
 from export.server import export_server
 from fewbytes.errors import UserError
+from fewbytes.reading import Reading
 from harness import measure as measure_module
 from harness.__main__ import main
 from harness.comparison import compare_profiles
@@ -39,7 +40,7 @@ def test_needs_only_the_fleet_and_ignores_its_exports(digits_fleet_dir, digits_f
         (fleet / stale).parent.mkdir(parents=True, exist_ok=True)
         (fleet / stale).write_text("stale")
     before = sorted(fleet.rglob("*"))
-    command = [sys.executable, "-m", "harness", "--json"]
+    command = [sys.executable, "-m", "harness", "--json", "--link", "ble", "--link-seconds", "3"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert sorted(fleet.rglob("*")) == sorted([*before, fleet / "report.html"])
@@ -51,6 +52,12 @@ def test_needs_only_the_fleet_and_ignores_its_exports(digits_fleet_dir, digits_f
         ("d4", 4, 8, 4),
         ("d6", 6, 8, 6),
         ("d16b3", 16, 3, 6),
+    ]
+    link, crossings = result["link"], result["link"]["crossings"]
+    assert set(link) == {"name", "title", "round_trip_ms", "limit_s", "crossings"}
+    assert [(c["profile"], c["packet_bytes"], c["arrived_bytes"]) for c in crossings[2:]] == [
+        ("d16b3", 10, None),
+        (None, 68, None),
     ]
     for row, profile in zip(rows, digits_fleet.profiles, strict=True):
         assert row["error_percent"] == pytest.approx(profile.metrics.error_percent, abs=0.01)
@@ -81,6 +88,18 @@ def test_another_test_set_of_any_size(digits_fleet, tmp_path, monkeypatch):
     (d6,) = result.profiles
     assert (d6.error_percent, d6.test_samples, d6.timed_samples) == (25, 40, 10)
     assert "25.00%" in describe(result) and "projected on numpy" in describe(result)
+
+
+@pytest.mark.parametrize(
+    ("reading", "least", "most"), [(Reading(), 60, 60), (Reading(window=8), 2, 6)]
+)
+def test_a_run_of_wrong_windows_widens_the_interval(reading, least, most, monkeypatch):
+    monkeypatch.setattr(measure_module, "MAX_TIMED_SAMPLES", 10)
+    fleet = made_up_fleet(d=(2, None), reading=reading)
+    y = (fleet.predict(fleet.test.x, "raw").astype(int) + (np.arange(60) < 20)) % 3
+    (raw,) = measure(fleet, {"raw": Samples(fleet.test.x, y)}, runtime="numpy").profiles
+    assert (raw.wrong, raw.flash_bytes) == (20, None) and least <= raw.effective_samples <= most
+    assert (raw.error_interval_percent[1] > 60) == bool(reading.window)
 
 
 def test_fails_when_the_server_does_not_compute_the_fleet(digits_fleet, monkeypatch):
@@ -165,7 +184,6 @@ def test_paths_by_profile(digits_fleet, tmp_path, monkeypatch):
     [
         ("--max-error nan", "percentage from 0 to 100"),
         ("--link wifi", "no link 'wifi'"),
-        ("--link-seconds 3", "goes with --link"),
         ("--data digits.npz", "goes with --compare"),
         ("--report fleet.json", "no .html file"),
         ("--profile d5", "no profile d5"),

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fewbytes.reading import Reading
+from harness.radios import RADIOS
 from harness.report import write_plot, write_report
 from harness.report.classes import confusion
-from harness.report.plot import lay_out
-from harness.report.weights import draw_rows
+from harness.report.plot import error_plot
+from harness.report.weights import draw_weights
 from tests.harness.made_up import made_up_fleet, made_up_measurement
 from train.baselines.result import METHODS, Baseline
 
@@ -61,6 +62,14 @@ def test_opens_with_the_answer_and_loads_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
 
 
+def test_nothing_about_a_radio_is_called_measured(tmp_path):
+    measurement = replace(made_up_measurement(SMALL, [range(30)] * 4), radio=RADIOS["au915-sf9"])
+    sections = page_of(SMALL, tmp_path, measurement).source.split("<section>")[1:]
+    (radio,) = (section for section in sections if "LoRaWAN" in section)
+    assert "Latency on LoRaWAN AU915, SF9" in radio and "10 downlinks a day" in radio
+    assert ">modelled<" in radio and "measured" not in radio.lower()
+
+
 def test_names_stay_text(tmp_path):
     names = ("<b>Tom & Jerry</b>", '" hidden="', "</style><marquee>", "{{ 7 * 7 }}", "größe 熊")
     reading = Reading(width=5, header=names)
@@ -89,10 +98,10 @@ def test_stays_small_for_any_fleet(settings, words, tmp_path):
 def test_a_row_of_w_is_drawn_the_right_way_up():
     weights = np.zeros((1, 6, 10), np.int8)
     weights[0, 1, 7] = 127
-    rows = draw_rows(weights.reshape(1, -1), made_up_fleet((6, 10)).preparation)
+    rows = draw_weights(weights.reshape(1, -1), made_up_fleet((6, 10)).preparation)
     assert np.argwhere(opacity(rows.pictures[0])).tolist() == [[1, 7]]
     window = made_up_fleet((6, 10), reading=Reading(window=6)).preparation
-    strip = draw_rows(weights.reshape(1, -1), window).pictures[0]
+    strip = draw_weights(weights.reshape(1, -1), window).pictures[0]
     assert np.argwhere(opacity(strip)).tolist() == [[7, 1]]
 
 
@@ -107,7 +116,7 @@ def test_the_confusion_matrix_has_the_truth_in_its_rows():
 
 @given(st.lists(st.integers(0, 300), min_size=4, max_size=4), st.none() | st.floats(0, 100))
 def test_every_point_lies_inside_the_plot_and_inside_its_interval(wrong, limit):
-    plot = lay_out(made_up_measurement(SMALL, map(range, wrong)), None, limit)
+    plot = error_plot(made_up_measurement(SMALL, map(range, wrong)), None, limit)
     points = sorted((p for series in plot.series for p in series.points), key=lambda p: p.x)
     assert [point.label for point in points] == ["d1", "d2", "d6", "raw"]
     assert all(0 < p.x < 100 and 0 <= p.high <= p.y <= p.low <= 100 for p in points)
