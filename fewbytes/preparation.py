@@ -3,17 +3,17 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fewbytes.errors import UserError
-from fewbytes.front_ends.spectrum import LEVEL_BITS, Spectrum
+from fewbytes.front_ends import FRONT_ENDS
+from fewbytes.front_ends.interface import Costs, FrontEnd, Signal
+from fewbytes.front_ends.scaling import Kind, Scaling
 from fewbytes.reading import Reading
 
-Kind = Literal["uint8", "int16", "int32", "float32"]
-MAX_INTEGER_SPAN = 1 << 24
 _CHUNK_VALUES = 1 << 18
 
 
@@ -31,6 +31,11 @@ def require_finite(samples: NDArray[Any], first: int = 0) -> None:
         )
 
 
+def _as_bytes(readings: NDArray[Any]) -> NDArray[Any]:
+    whole = np.rint(readings) if readings.dtype.kind == "f" else readings
+    return np.asarray(whole.clip(np.int32(0), np.int32(255)))
+
+
 @dataclass(frozen=True, eq=False)
 class Preparation:
     """Maps readings to bytes, row by row with channels last (RGB for colour images).
@@ -39,8 +44,8 @@ class Preparation:
     hold one range for all readings, one for each channel or one for each reading: reading i
     takes entry i % len(low).
 
-    With a spectrum there is one range for each channel, readings of every kind are mapped to
-    levels of LEVEL_BITS, and the spectrum turns those into the bytes.
+    With front ends there is one range for each channel, readings of every kind are mapped to the
+    levels that the first one takes, and the last one gives the bytes.
     """
 
     shape: tuple[int, ...]  # of a raw sample
@@ -48,7 +53,7 @@ class Preparation:
     low: NDArray[Any]  # float32 for that kind, else int32
     high: NDArray[Any]
     seen: tuple[float, float]  # the least and the greatest raw reading in the training data
-    spectrum: Spectrum | None = None
+    front_ends: tuple[FrontEnd, ...] = ()  # in the order of FRONT_ENDS
     reading: Reading = field(default_factory=Reading)  # how files become raw samples
 
     @classmethod
@@ -68,55 +73,66 @@ class Preparation:
         return self.raw_count * np.dtype(self.kind).itemsize
 
     @property
+    def channels(self) -> int:
+        """Of the signal that the front ends take."""
+        return len(self.low)
+
+    @cached_property
+    def scaling(self) -> Scaling | None:
+        """None for bytes that go straight to W."""
+        if self.kind == "uint8" and not self.front_ends:
+            return None
+        bits = self.front_ends[0].level_bits if self.front_ends else 8
+        return Scaling(self.kind, self.low, self.high, bits, self.raw_count)
+
+    @cached_property
+    def stages(self) -> list[tuple[FrontEnd, Signal]]:
+        """Each front end, with the signal that reaches it."""
+        time, value_bytes = self.raw_count // self.channels, np.dtype(self.kind).itemsize
+        stages, signal = [], Signal(time, self.channels, value_bytes)
+        for front_end in self.front_ends:
+            stages.append((front_end, signal))
+            time, *channels = front_end.output_shape(signal)
+            signal = Signal(time, math.prod(channels))
+        return stages
+
+    @cached_property
     def x_shape(self) -> tuple[int, ...]:
-        """Of the prepared bytes. A spectrum's is [slices, bands, channels], less axes of 1."""
-        if self.spectrum is None:
+        """Of the prepared bytes: the sample's, or the last front end's less its axes of 1."""
+        if not self.front_ends:
             return self.shape
-        sizes = (self.spectrum.slices, self.spectrum.bands, len(self.low))
-        return tuple(size for size in sizes if size > 1)
+        front_end, signal = self.stages[-1]
+        return tuple(size for size in front_end.output_shape(signal) if size > 1)
 
     @property
     def m(self) -> int:
         """The prepared bytes, which W takes."""
         return math.prod(self.x_shape)
 
-    def describe_spectrum(self) -> str:
-        """One line for people."""
-        spectrum = self.spectrum
-        assert spectrum is not None
-        parts = "summed" if spectrum.slices == 1 else f"summed in {spectrum.slices} slices of time"
-        return (
-            f"Spectrum: {spectrum.frames} frames of {spectrum.frame} instants, {spectrum.hop} "
-            f"apart, {parts}, in {spectrum.bands} bands; W takes {self.m:,} bytes."
-        )
-
-    @property
-    def scales(self) -> bool:
-        """Whether readings are mapped from low..high at all."""
-        return self.kind != "uint8" or self.spectrum is not None
-
-    @property
-    def level_bits(self) -> int:
-        return LEVEL_BITS if self.spectrum else 8
+    @cached_property
+    def costs(self) -> Costs:
+        """Of the scaling and all the front ends."""
+        scaling = self.scaling.costs if self.scaling else Costs()
+        return sum((front_end.costs(signal) for front_end, signal in self.stages), scaling)
 
     @property
     def flash_bytes(self) -> int:
-        """The constants on a device: low and gain, for integers high, and a spectrum's tables."""
-        ranges = self.scales * len(self.low) * (8 if self.kind == "float32" else 12)
-        return ranges + (self.spectrum.flash_bytes if self.spectrum else 0)
+        return self.costs.flash_bytes
 
-    @cached_property
-    def gain(self) -> NDArray[Any]:
-        """Levels to the unit: float32, or for integers uint32 times 2^(32 - level_bits)."""
-        if self.kind == "float32":
-            return np.asarray(np.float32(1 << self.level_bits) / (self.high - self.low))
-        return np.asarray(0xFFFFFFFF // (self.high.astype(np.int64) - self.low + 1), np.uint32)
+    @property
+    def scales(self) -> bool:
+        return self.scaling is not None
 
-    @cached_property
-    def _ranges(self) -> list[NDArray[Any]]:
-        """low, high and gain for a whole sample: numpy is slow to broadcast over a few channels."""
-        repeats = self.raw_count // len(self.low) if len(self.low) > 1 else 1
-        return [np.tile(array, repeats) for array in (self.low, self.high, self.gain)]
+    def describe_front_ends(self) -> str:
+        """One line for people."""
+        settings = [front_end.describe() for front_end in self.front_ends]
+        return "; ".join([*settings, f"W takes {self.m:,} bytes."])
+
+    describe_spectrum = describe_front_ends
+
+    @property
+    def spectrum(self) -> Any:
+        return next((each for each in self.front_ends if each.name == "spectrum"), None)
 
     def flatten(self, samples: ArrayLike) -> NDArray[Any]:
         """Raw samples as [n, raw_count], or an error if they are not of this shape."""
@@ -137,32 +153,18 @@ class Preparation:
     def __call__(self, samples: ArrayLike) -> NDArray[np.uint8]:
         """Raw samples [n, *shape] to bytes [n, m]."""
         raw = self.flatten(samples)
-        if not self.scales and raw.dtype == np.uint8:
+        if not self.scaling and raw.dtype == np.uint8:
             return raw
         x = np.empty((len(raw), self.m), np.uint8)
         rows = max(1, _CHUNK_VALUES // self.raw_count)
         for start in range(0, len(raw), rows):
             chunk = raw[start : start + rows]
             require_finite(chunk, start)
-            levels = self.levels(chunk)
-            if self.spectrum:
-                levels = self.spectrum(levels.reshape(len(chunk), -1, len(self.low)))
-            x[start : start + rows] = levels.reshape(len(chunk), -1)
+            values: NDArray[Any] = self.scaling(chunk) if self.scaling else _as_bytes(chunk)
+            for front_end, signal in self.stages:
+                values = front_end(values.reshape(len(chunk), signal.time, signal.channels))
+            x[start : start + rows] = values.reshape(len(chunk), -1)
         return x
-
-    def levels(self, readings: NDArray[Any]) -> NDArray[Any]:
-        """Finite readings [n, raw_count] as whole numbers of level_bits."""
-        low, high, gain = self._ranges
-        if self.kind == "float32":
-            # A subtraction and then a product: no compiler can fuse them and round otherwise.
-            with np.errstate(over="ignore"):
-                scaled = (readings.astype(np.float32) - low) * gain
-            return np.asarray(scaled.clip(0, (1 << self.level_bits) - 1), np.uint32)
-        if readings.dtype.kind == "f":
-            readings = np.rint(readings)
-        # The difference may wrap in int32, and is right again as uint32.
-        steps: NDArray[Any] = (readings.clip(low, high) - low).astype(np.uint32)
-        return steps * gain >> 32 - self.level_bits if self.scales else steps
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -171,7 +173,8 @@ class Preparation:
             "low": self.low.tolist(),
             "high": self.high.tolist(),
             "seen": list(self.seen),
-            "spectrum": self.spectrum.to_json() if self.spectrum else None,
+            **{each.name: None for each in FRONT_ENDS},
+            **{each.name: each.to_json() for each in self.front_ends},
             "reading": self.reading.to_json(),
         }
 
@@ -185,6 +188,8 @@ class Preparation:
             low,
             high,
             tuple(fields["seen"]),
-            Spectrum.from_json(fields["spectrum"]) if fields["spectrum"] else None,
+            tuple(
+                each.from_json(fields[each.name]) for each in FRONT_ENDS if fields.get(each.name)
+            ),
             Reading.from_json(fields["reading"]),
         )

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
-from fewbytes.preparation import MAX_INTEGER_SPAN, Kind, Preparation
+from fewbytes.front_ends.scaling import MAX_INTEGER_SPAN, Kind
+from fewbytes.preparation import Preparation
 from train.fitting.spectrum import choose_spectrum
 
 _SURVEY_VALUES = 1 << 23

@@ -1,13 +1,16 @@
-"""The integer log spectrum. export/device/templates/spectrum.c.jinja must give the same bytes."""
+"""The integer log spectrum. export/device/templates/front_ends/spectrum.c.jinja gives the same."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+
+from fewbytes.front_ends.interface import Costs, Signal
 
 LEVEL_BITS = 20  # of a scaled reading
 MIN_FRAME, MAX_FRAME = 16, 2048  # a longer frame could overflow 32 bits
@@ -15,6 +18,9 @@ MAX_FRAMES = 1 << 16  # and so could the sum of more means
 STEPS_AN_OCTAVE = 12  # so a step is 0.502 dB
 # The logarithm of 1 + i/32, for the five bits that follow a number's leading one.
 MANTISSAS = np.rint(STEPS_AN_OCTAVE * np.log2(1 + np.arange(32) / 32)).astype(np.uint8)
+_MAX_CODE_BYTES = 2048
+# A Cortex-M0's instructions, fitted to the counts of python -m benchmarks.kernels --spectrum.
+_FOR_A_BUTTERFLY, _FOR_A_POINT, _FOR_A_BYTE = 61, 92, 145
 _CHUNK_VALUES = 1 << 16  # a transform of this many stays in the cache
 
 Integers = NDArray[np.int64]
@@ -53,6 +59,10 @@ class Spectrum:
     summed over the frames of a slice.
     """
 
+    name: ClassVar[str] = "spectrum"
+    level_bits: ClassVar[int] = LEVEL_BITS
+    mantissas: ClassVar[NDArray[np.uint8]] = MANTISSAS
+
     frame: int  # instants in one transform, a power of two
     hop: int  # instants from one frame to the next, at most a frame
     slices: int
@@ -89,9 +99,36 @@ class Spectrum:
         return places.astype(np.min_scalar_type(half - 1))
 
     @property
-    def flash_bytes(self) -> int:
-        edges = 2 * self.bands * (self.bands < self.frame // 2)
-        return int(self.cosines.nbytes + self.places.nbytes + MANTISSAS.nbytes + edges)
+    def merges_bins(self) -> bool:
+        return self.bands < self.frame // 2
+
+    def output_shape(self, signal: Signal) -> tuple[int, ...]:
+        return self.slices, self.bands, signal.channels
+
+    def costs(self, signal: Signal) -> Costs:
+        tables = self.cosines.nbytes + self.places.nbytes + MANTISSAS.nbytes
+        held_bytes = self.frame * signal.channels * signal.value_bytes
+        points = self.frames * signal.channels * self.frame
+        butterflies = points // 4 * (self.frame.bit_length() - 2)
+        return Costs(
+            flash_bytes=tables + 2 * self.bands * self.merges_bins,
+            code_bytes=_MAX_CODE_BYTES,
+            ram_bytes=4 * (self.frame + self.bands * signal.channels) + held_bytes + 12,
+            instructions=_FOR_A_BUTTERFLY * butterflies
+            + _FOR_A_POINT * points
+            + _FOR_A_BYTE * math.prod(self.output_shape(signal)),
+        )
+
+    def describe(self) -> str:
+        parts = "summed" if self.slices == 1 else f"summed in {self.slices} slices of time"
+        return (
+            f"Spectrum: {self.frames} frames of {self.frame} instants, {self.hop} apart, "
+            f"{parts}, in {self.bands} bands"
+        )
+
+    def describe_output(self) -> str:
+        slices = f", in each of {self.slices} slices of time" * (self.slices > 1)
+        return f"{self.bands} bands of the spectrum from low to high{slices}"
 
     @cached_property
     def _turns(self) -> Wholes:
@@ -145,7 +182,7 @@ class Spectrum:
             terms[:, start : start + count] = self._terms(frames[start : start + count])
         terms = terms.reshape(len(terms), n, channels, self.slices, self.slice_frames)
         sums: Integers = np.einsum("bncsf->nsbc", terms)
-        if self.bands < len(terms):
+        if self.merges_bins:
             sums = np.add.reduceat(sums, (0, *self.edges[:-1]), axis=2)
         return sums
 
@@ -160,5 +197,5 @@ class Spectrum:
         return asdict(self) | {"edges": list(self.edges)}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Spectrum":
+    def from_json(cls, fields: dict[str, Any]) -> Self:
         return replace(cls(**fields), edges=tuple(fields["edges"]))

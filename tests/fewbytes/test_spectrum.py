@@ -126,9 +126,11 @@ def test_it_survives_json_and_every_setting_is_in_the_tag():
     np.testing.assert_array_equal(again(windows), preparation(windows))
     assert again.reading == preparation.reading
     assert encoder_for(again).tag == encoder_for(preparation).tag
-    spectrum = preparation.spectrum
+    (spectrum,) = preparation.front_ends
     changes = [{}, {"floor": spectrum.floor + 1}, {"hop": 1}, {"slice_frames": 1}]
-    changed = [replace(preparation, spectrum=replace(spectrum, **change)) for change in changes]
+    changed = [
+        replace(preparation, front_ends=(replace(spectrum, **change),)) for change in changes
+    ]
     assert len({encoder_for(each).tag for each in changed}) == len(changes)
 
 

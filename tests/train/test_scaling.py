@@ -50,7 +50,7 @@ def test_readings_on_a_large_offset_keep_what_float32_can_tell_apart():
 )
 def test_preparation_is_monotone_and_survives_json(samples):
     preparation = choose_preparation(samples)
-    assert np.isfinite(preparation.gain).all()
+    assert preparation.scaling is None or np.isfinite(preparation.scaling.gain).all()
     x = preparation(np.sort(samples, axis=0))
     assert (np.diff(x.astype(int), axis=0) >= 0).all()
     again = Preparation.from_json(preparation.to_json())

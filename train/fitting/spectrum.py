@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
+from fewbytes.front_ends.scaling import Kind, Scaling
 from fewbytes.front_ends.spectrum import (
+    LEVEL_BITS,
     MAX_FRAME,
     MAX_FRAMES,
     MIN_FRAME,
@@ -15,7 +17,7 @@ from fewbytes.front_ends.spectrum import (
     Spectrum,
     logarithm,
 )
-from fewbytes.preparation import Kind, Preparation, describe_shape
+from fewbytes.preparation import Preparation, describe_shape
 
 MAX_CHANNELS = 64
 MAX_READINGS = 1 << 22  # in a window: 87 s at 48 kHz
@@ -81,7 +83,7 @@ def _ranges(windows: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.floa
     return low - (high - low) / 2, high + (high - low) / 2
 
 
-def _scaling(windows: NDArray[Any], seen: tuple[float, float], is_whole: bool) -> Preparation:
+def _scaling(windows: NDArray[Any], seen: tuple[float, float], is_whole: bool) -> Scaling:
     low, high = _ranges(windows)
     kinds: tuple[Kind, ...] = ("uint8", "int16", "int32")
     for kind in kinds if is_whole else ():
@@ -91,10 +93,10 @@ def _scaling(windows: NDArray[Any], seen: tuple[float, float], is_whole: bool) -
             # One short of all int32, whose 2^32 values would have a gain of 0.
             low = np.floor(low).clip(max(bounds.min, 1 - 2**31), bounds.max).astype(np.int32)
             high = np.ceil(high).clip(low, bounds.max).astype(np.int32)
-            return Preparation(windows.shape[1:], kind, low, high, seen)
+            return Scaling(kind, low, high, LEVEL_BITS, windows[0].size)
     low, high = low.astype(np.float32), high.astype(np.float32)
     high = np.where(high - low > 1e-30, high, low + np.maximum(1, np.abs(low)))
-    return Preparation(windows.shape[1:], "float32", low, high, seen)
+    return Scaling("float32", low, high, LEVEL_BITS, windows[0].size)
 
 
 def _edges(bins: int, bands: int) -> tuple[int, ...]:
@@ -169,11 +171,13 @@ def choose_spectrum(
     scaling = _scaling(samples.reshape(len(samples), time, channels), seen, is_whole)
     bands = chosen // 2 if frame else max(_SLICE_BANDS, _USUAL_BYTES // channels)
     spectrum = plan_spectrum(time, chosen, 1, bands)
-    preparation = replace(scaling, shape=samples.shape[1:], spectrum=spectrum)
-    levels = preparation.levels(preparation.flatten(survey)).reshape(-1, time, channels)
+    levels = scaling(survey.reshape(len(survey), -1)).reshape(-1, time, channels)
 
     slices = min(_MOST_SLICES, spectrum.frames // _SLICE_FRAMES)
     if slices > 1 and _is_unsteady(levels, chosen, slices):
         bands = max(_SLICE_BANDS, _USUAL_BYTES // (2 * slices * channels))
         spectrum = plan_spectrum(time, chosen, slices, bands)
-    return replace(preparation, spectrum=replace(spectrum, floor=_floor(spectrum, levels)))
+    spectrum = replace(spectrum, floor=_floor(spectrum, levels))
+    return Preparation(
+        samples.shape[1:], scaling.kind, scaling.low, scaling.high, seen, (spectrum,)
+    )
