@@ -1,32 +1,34 @@
 """Train rows of Cai, Li, Sun and Wang's Table 2, and print published beside measured.
 
-Each finished row is kept, so the same command resumes. With no rows it only prints. Training time
-is CPU time or, on a GPU, clock time. Inference is for a sample, on one core of ONNX Runtime.
+Each finished row is kept, so the same command resumes. With no rows it only prints those.
+Training time is CPU time or, on a GPU, clock time. Inference is for a sample, on one core of ONNX
+Runtime.
 """
 
 import argparse
 import json
+import textwrap
 from pathlib import Path
 from typing import Any
 
 from benchmarks.rp_table.rows import ROWS, SHAPES, Row
-from fewbytes.cli import Parser, note, run
+from fewbytes.cli import Parser, note, run, table
 from fewbytes.errors import UserError
+from fewbytes.storage import staged_file
 
 _PAPER_EPOCHS = 20
-_LINE = "{:19}{:>8}{:>12}{:>11}{:>10}{:>8}{:>12}{:>14}"
 
 
 def _arguments() -> argparse.Namespace:
     parser = Parser(
         "benchmarks.rp_table",
-        __doc__,
+        f"{__doc__}\n{textwrap.fill('The rows: ' + ' '.join(ROWS), 96, break_on_hyphens=False)}",
         "",
         "mnist-I-15 mnist-dense-100 --mnist data/mnist",
         "all --recipe paper --mnist data/mnist --cifar10 data/cifar10.npz",
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help="names as the table prints them, or all")
+    add("rows", nargs="*", metavar="ROW", help="names from above, or all")
     for data in SHAPES:
         add(f"--{data}", type=Path, metavar="PATH", help="as python -m train takes for --data")
     add("--recipe", choices=("ours", "paper"), default="ours", help="default: ours")
@@ -44,7 +46,7 @@ def _arguments() -> argparse.Namespace:
     if "all" in arguments.rows:
         arguments.rows = list(ROWS)
     if unknown := [name for name in arguments.rows if name not in ROWS]:
-        raise UserError(f"There is no row {unknown[0]}; run this with no rows to list them.")
+        raise UserError(f"There is no row {unknown[0]}; --help lists them.")
     if (arguments.epochs is not None and arguments.epochs < 1) or arguments.seed < 0:
         parser.error("--epochs must be positive, and --seed not negative")
     return arguments
@@ -74,23 +76,23 @@ def _train(rows: list[Row], arguments: argparse.Namespace) -> None:
         note(f"Training {row.name} for {epochs} epochs on {data[row.data].describe()}.")
         checkpoint = place.with_suffix(".checkpoint")
         result = measure(row, data[row.data], arguments.recipe, epochs, arguments.seed, checkpoint)
-        partial = place.with_suffix(".partial")
-        partial.write_text(json.dumps({"epochs": epochs, **result}))
-        partial.replace(place)
+        with staged_file(place) as file:
+            file.write(json.dumps({"epochs": epochs, **result}).encode())
 
 
 def _print_table(results: dict[str, dict[str, Any] | None]) -> None:
     heads = "MFLOPs", "parameters", "published", "measured", "epochs", "training s", "inference µs"
-    print(_LINE.format("error in percent", *heads))
+    lines = [["error in percent", *heads]]
     for name, result in results.items():
-        row = ROWS[name]
-        published = f"{row.mflops:.2f}", f"{row.kilo_parameters:,.2f}k", f"{row.error_percent:.2f}"
-        cells = ["not run", "", "", ""]
         if result:
+            row = ROWS[name]
+            sizes = f"{row.mflops:.2f}", f"{row.kilo_parameters:,.2f}k"
+            errors = f"{row.error_percent:.2f}", f"{result['error_percent']:.2f}"
             training = f"{result['training_s']:,.0f}" if result["training_s"] else "resumed"
-            error, inference = f"{result['error_percent']:.2f}", f"{result['inference_us']:,.0f}"
-            cells = [error, result["epochs"], training, inference]
-        print(_LINE.format(name, *published, *cells).rstrip())
+            inference = f"{result['inference_us']:,.0f}"
+            lines.append([name, *sizes, *errors, result["epochs"], training, inference])
+    print(table(lines))
+    note(f"{len(lines) - 1} of {len(ROWS)} rows have been run; --help lists them all.")
 
 
 def main() -> None:

@@ -100,7 +100,7 @@ def main() -> None:
         ]
         print(json.dumps({"cells": cells, "toys": results.of_toys(args.results)}))
     else:
-        print(*results.table_lines(args.results), sep="\n")
+        print(*results.tables(args.results), sep="\n\n")
     if args.plot:
         from benchmarks.shared_tables.plot import draw
 

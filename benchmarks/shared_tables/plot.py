@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.shared_tables.cells import CELLS
 from benchmarks.shared_tables.results import of_cell
+from fewbytes.storage import staged_file
 
 _COLOURS = {
     "learned": "#0072b2",
@@ -41,4 +42,5 @@ def draw(folder: Path, path: Path) -> None:
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("Test error on Yale B, percent")
     panels[0].legend(loc="lower left", ncols=2, frameon=False)
-    figure.savefig(path, dpi=100)
+    with staged_file(path) as file:
+        figure.savefig(file, format=path.suffix[1:], dpi=100)

@@ -7,8 +7,8 @@ from itertools import groupby
 from pathlib import Path
 
 from benchmarks.shared_tables.cells import CELLS, RECIPES, TITLES, TOYS, TOYS_PUBLISHED, Cell
-
-_LINE = "{:18}{:11}{:>12}{:>12}{:>12}"
+from fewbytes.cli import table
+from fewbytes.storage import staged_file
 
 
 def place(folder: Path, recipe: str, seed: int, run: str) -> Path:
@@ -16,9 +16,8 @@ def place(folder: Path, recipe: str, seed: int, run: str) -> Path:
 
 
 def keep(path: Path, errors: dict[str, float], cpu_s: float) -> None:
-    partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps({"errors": errors, "cpu_s": cpu_s}))
-    partial.replace(path)
+    with staged_file(path) as file:
+        file.write(json.dumps({"errors": errors, "cpu_s": cpu_s}).encode())
 
 
 def measured(folder: Path, recipe: str, run: str, key: str) -> list[float]:
@@ -39,24 +38,26 @@ def of_toys(folder: Path) -> dict[str, dict[str, list[float]]]:
 
 
 def _text(errors: list[float]) -> str:
-    return f"{statistics.mean(errors):.2f} ({len(errors)})" if errors else "not run"
+    return f"{statistics.mean(errors):.2f} ({len(errors)})" if errors else ""
 
 
-def table_lines(folder: Path) -> Iterator[str]:
+def tables(folder: Path) -> Iterator[str]:
+    """Each published row, and under it those of the recipes that have been run."""
     yield "Test error in percent, and in brackets the number of seeds."
-    for table, cells in groupby(CELLS, lambda cell: cell.table):
-        yield f"\nTable {table}: {TITLES[table]}"
+    for number, cells in groupby(CELLS, lambda cell: cell.table):
         rows = [list(row) for _, row in groupby(cells, lambda cell: cell.row_name)]
-        yield _LINE.format("", "", *(cell.column_name for cell in rows[0]))
+        lines = [["", "", *(cell.column_name for cell in rows[0])]]
         for row in rows:
-            yield _LINE.format(
-                row[0].row_name, "published", *(_text([c.published] * 5) for c in row)
-            )
+            lines.append([row[0].row_name, "published", *(_text([c.published] * 5) for c in row)])
             found = [of_cell(folder, cell) for cell in row]
-            for recipe in found[0]:
-                yield _LINE.format("", recipe, *(_text(each[recipe]) for each in found))
-    yield "\nThe toy cases, d=1"
-    yield _LINE.format("", "", "learned", "PCA", "LDA")
+            lines += [["", recipe, *(_text(each[recipe]) for each in found)] for recipe in found[0]]
+        yield _titled(f"Table {number}: {TITLES[number]}", lines)
+    lines = [["", "", "learned", "PCA", "LDA"]]
     for case, errors in of_toys(folder).items():
-        yield _LINE.format(case, "published", *TOYS_PUBLISHED[case].values())
-        yield _LINE.format("", "ours", *map(_text, errors.values()))
+        lines.append([case, "published", *TOYS_PUBLISHED[case].values()])
+        lines.append(["", "ours", *map(_text, errors.values())])
+    yield _titled("The toy cases, d=1", lines)
+
+
+def _titled(title: str, lines: list[list[str]]) -> str:
+    return f"{title}\n{table([line for line in lines if any(line[2:])])}"
