@@ -101,7 +101,7 @@ def _byte_axis(ours: list[float], sizes: list[float], knee: float) -> tuple[Scal
     def scale(size: float) -> float:
         return round(100 * (stretched(size) - low + margin / 2) / (high - low + 2 * margin), 2)
 
-    powers = [size for size in (2**n for n in range(24)) if 0 < scale(size) < 100]
+    powers = [size for size in (2**n for n in range(24)) if min(sizes) <= size <= max(sizes)]
     powers = [size for size in powers if size <= knee or size.bit_length() % 2]
     ticks: list[Tick] = []
     for (shown, width_px), size in itertools.product(_WIDTHS_PX.items(), [*ours, *powers]):

@@ -24,7 +24,7 @@ class WeightPictures:
 def _sample_type(preparation: Preparation) -> Literal["picture", "signal", "features"]:
     """The report's one guess from a shape. A window of a few channels is far longer than wide."""
     shape = [size for size in preparation.x_shape if size != 1]
-    if preparation.reading.window or preparation.spectrum:
+    if preparation.reading.window or preparation.front_ends:
         return "signal"
     if len(shape) in (2, 3) and max(20, *shape[:2]) <= 4 * min(shape[:2]):
         return "picture"
@@ -72,10 +72,9 @@ def draw_weights(weights: NDArray[np.int8], preparation: Preparation) -> WeightP
 
     channels, names = shape[-1] if len(shape) > 1 else 1, preparation.reading.column_names
     caption = f"over the {preparation.m // channels:,} values of a sample from left to right"
-    if spectrum := preparation.spectrum:
-        channels = len(preparation.low)
-        caption = f"over {spectrum.bands} bands of the spectrum from low to high"
-        caption += f", in each of {spectrum.slices} slices of time" * (spectrum.slices > 1)
+    if preparation.front_ends:
+        channels = preparation.channels
+        caption = f"over {preparation.front_ends[-1].describe_output()}"
     if channels > 1:
         listed = f" ({', '.join(names)})" if len(names) == channels <= _MAX_NAMES else ""
         caption += f", with {channels:,} channels from top to bottom{listed}"

@@ -125,6 +125,11 @@ def test_every_point_lies_inside_the_plot_and_inside_its_interval(wrong, limit):
     )
 
 
+def test_no_tick_stands_on_a_tighter_scale_than_the_axis_names():
+    plot = error_plot(made_up_measurement(made_up_fleet(d=(4, 10)), [[], []]), None, None)
+    assert (plot.x_scale, {tick.text for tick in plot.x_ticks}) == ("logarithmic", {"4", "8", "10"})
+
+
 def test_baselines_are_shown_also_where_they_win(tmp_path):
     baselines = [Baseline(method, "d1", 1, 3, 300, 1.0, 10, 10, "a & b") for method in METHODS]
     measurement = replace(made_up_measurement(SMALL, [range(30)] * 4), baselines=baselines)
