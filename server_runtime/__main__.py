@@ -18,6 +18,7 @@ from server_runtime.settings import (
     BROKER_SCHEMES,
     LISTEN_SCHEMES,
     PASSWORD_VARIABLE,
+    SESSION_EXPIRY_S,
     Broker,
     Settings,
 )
@@ -85,6 +86,14 @@ def _parser() -> Parser:
         "--mqtt-group",
         metavar="NAME",
         help=f"servers of one group share the load (default: {Broker.group})",
+    )
+    add("--mqtt-client-id", metavar="ID", help="each server's own name at the broker")
+    add(
+        "--mqtt-session-expiry",
+        type=int,
+        metavar="SECONDS",
+        help="how long the broker keeps ChirpStack's uplinks for a server that is away "
+        f"(default: {SESSION_EXPIRY_S}, a week)",
     )
     add("--mqtt-password-file", type=Path, metavar="FILE", help=f"or set {PASSWORD_VARIABLE}")
     add("--mqtt-ca", type=Path, metavar="PEM", help="the issuer of the broker's certificate")

@@ -1,7 +1,8 @@
 """Where all transports meet: whatever arrived during one turn of the event loop is one batch.
 
 Nothing waits for a timer. A lone packet is classified at once, and under load packets gather in
-the sockets while the batch before them runs.
+the sockets while the batch before them runs. Where results are recorded, a batch is answered only
+once they are kept; meanwhile later batches are classified, and those are then recorded together.
 """
 
 import asyncio
@@ -22,7 +23,7 @@ from fewbytes.packet import (
 )
 from server_runtime.catalog import Catalog, Route
 from server_runtime.model import Model
-from server_runtime.results import Recorder, result_lines
+from server_runtime.results import Classified, Recorder, result_lines
 from server_runtime.stats import Stats
 
 log = logging.getLogger(__name__)
@@ -30,12 +31,18 @@ MAX_QUEUED_BYTES = 16 << 20
 _PACKET_OVERHEAD_BYTES = 48  # about what a waiting packet weighs beyond its own bytes
 _BATCH_BYTES = 32 << 10  # a batch is closed at this size, so that sockets are read in between
 _FAILING_S = 10
+_RECORDED_AT_ONCE = 8192  # results; whole batches are added until there are this many
+_LONGEST_WAIT_NS = 5 * 10**9  # for a turn to be recorded: half of what a device waits by default
 _OK_HEADS = [build_reply(Status.OK, sequence) for sequence in range(256)]
 
 
 class Sender(Protocol):
     device: str
     sequence: int  # the unwrapped number that its next packet should have
+
+    @property
+    def stamp(self) -> tuple[int, str] | None:
+        """From a network that numbers packets itself: that number, and more members for results."""
 
     def answer(self, reply: bytes, server_ns: int) -> None:
         """Called once for each submit, in the same order, and never from within it."""
@@ -61,25 +68,56 @@ class _Batch:
     def __init__(self, is_refused: bool) -> None:
         self.senders: list[Sender] = []
         self.packets: list[bytes] = []
+        self.replies: list[bytes] = []
+        self.routes: dict[bytes, Route] = {}  # those that it was classified with
         self.size = 0
         self.opened_ns = perf_counter_ns()
         self.is_refused = is_refused  # it keeps only headers, and its turn, for the replies' order
+
+    @property
+    def is_late(self) -> bool:
+        return perf_counter_ns() - self.opened_ns > _LONGEST_WAIT_NS
+
+    def classified(self) -> list[Classified]:
+        """The packets that have results. Call it once: it also counts each sender's packets."""
+        found = []
+        for sender, packet, reply in zip(self.senders, self.packets, self.replies, strict=True):
+            sequence, members = sender.stamp or (unwrap(reply[1], sender.sequence), "")
+            if len(packet) >= HEADER_BYTES:
+                sender.sequence = sequence + 1
+            if reply[0] == Status.OK:
+                found.append((sender.device, sequence, members, self.routes[packet[:3]], reply[2:]))
+        return found
+
+    def withdraw(self) -> None:
+        """Turn each OK into OVERLOADED, upon which a device keeps its packet and sends it again."""
+        self.replies = [
+            reply if reply[0] else build_reply(Status.OVERLOADED, reply[1])
+            for reply in self.replies
+        ]
 
 
 class Batcher:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self.stats = catalog, Stats()
         self.recorders: list[Recorder] = []
-        self.queued_bytes = 0  # in the batches that are closed
+        self.queued_bytes = 0  # in the batches that are closed, and not yet answered
         self._batches: deque[_Batch] = deque()
         self._open: _Batch | None = None  # the last of those, while it has room
-        self._failed_at = float("-inf")
+        self._unrecorded: deque[_Batch] = deque()  # classified, and not yet answered
+        self._recording: asyncio.Task[None] | None = None
+        self._failed_at = self._logged_at = float("-inf")
         self._call_soon = asyncio.get_running_loop().call_soon
 
     @property
     def is_failing(self) -> bool:
-        """Whether a batch could lately not be classified or recorded."""
-        return monotonic() - self._failed_at < _FAILING_S
+        """Whether a batch could lately not be classified or recorded, or one is stuck."""
+        is_stuck = bool(self._unrecorded and self._unrecorded[0].is_late)
+        return is_stuck or monotonic() - self._failed_at < _FAILING_S
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._batches or self._unrecorded)
 
     def submit(self, sender: Sender, packet: bytes) -> None:
         if (batch := self._open) is None:
@@ -91,39 +129,85 @@ class Batcher:
         batch.packets.append(packet[:HEADER_BYTES] if batch.is_refused else packet)
         batch.size += len(packet) + _PACKET_OVERHEAD_BYTES
         if batch.size >= _BATCH_BYTES:
-            self._open = None
-            self.queued_bytes += 0 if batch.is_refused else batch.size
+            self._close(batch)
+
+    def _close(self, batch: _Batch) -> None:
+        self._open = None
+        self.queued_bytes += 0 if batch.is_refused else batch.size
 
     def _run(self) -> None:
         batch = self._batches.popleft()
         if self._batches:
             self._call_soon(self._run)
         if batch is self._open:
-            self._open = None
-        elif not batch.is_refused:
-            self.queued_bytes -= batch.size
-        replies = None if batch.is_refused else self._try(batch)
-        if replies is None:  # devices keep what is refused as an overload, and send it again
-            replies = [refusal(Status.OVERLOADED, packet) for packet in batch.packets]
-        server_ns = perf_counter_ns() - batch.opened_ns
-        for sender, reply in zip(batch.senders, replies, strict=True):
-            sender.answer(reply, server_ns)
-        self.stats.add_replies(replies, server_ns)
-
-    def _try(self, batch: _Batch) -> list[bytes] | None:
-        routes = self.catalog.routes
-        try:
+            self._close(batch)
+        if not batch.is_refused:
+            batch.routes = self.catalog.routes
             classify = self._classify if len(batch.packets) > 1 else self._classify_lone
-            replies = classify(batch.packets, routes)
-            if self.recorders:
-                self._record(batch, replies, routes)
-        except Exception as error:  # a full disk, a lost broker, a back end's fault
-            if not self.is_failing:
-                self._failed_at = monotonic()
-                is_bug = not isinstance(error, OSError)
-                log.error("Packets are refused until this is mended: %s", error, exc_info=is_bug)
-            return None
-        return replies
+            try:
+                batch.replies = classify(batch.packets, batch.routes)
+            except Exception as error:  # a back end's fault
+                self._fail(error)
+        if not batch.replies:
+            batch.replies = [refusal(Status.OVERLOADED, packet) for packet in batch.packets]
+        if self.recorders:
+            self._unrecorded.append(batch)
+            self._recording = self._recording or asyncio.create_task(self._record_and_answer())
+        else:
+            self._answer(batch)
+
+    def _answer(self, batch: _Batch) -> None:
+        self.queued_bytes -= 0 if batch.is_refused else batch.size
+        server_ns = perf_counter_ns() - batch.opened_ns
+        for sender, reply in zip(batch.senders, batch.replies, strict=True):
+            sender.answer(reply, server_ns)
+        self.stats.add_replies(batch.replies, server_ns)
+
+    def _fail(self, error: Exception) -> None:
+        self._failed_at = monotonic()
+        if self._failed_at - self._logged_at >= _FAILING_S:
+            self._logged_at = self._failed_at
+            is_bug = not isinstance(error, OSError)
+            log.error("Packets are refused until this is mended: %s", error, exc_info=is_bug)
+
+    async def _record_and_answer(self) -> None:
+        try:
+            while self._unrecorded:
+                group, lines = self._next_group()
+                is_kept = not lines or await self._record(lines)
+                for _ in range(group):
+                    batch = self._unrecorded.popleft()
+                    if not is_kept:
+                        batch.withdraw()
+                    self._answer(batch)
+        finally:
+            self._recording = None
+
+    def _next_group(self) -> tuple[int, list[str]]:
+        """How many of the waiting batches to record together, and their results."""
+        group, lines = 0, []
+        for batch in self._unrecorded:
+            classified = batch.classified()
+            if batch.is_late:  # its devices would give up first, and add to the queue
+                batch.withdraw()
+                self._fail(TimeoutError("Results are not recorded as fast as packets come."))
+            else:
+                lines += result_lines(classified)
+            group += 1
+            if len(lines) >= _RECORDED_AT_ONCE:
+                break
+        return group, lines
+
+    async def _record(self, lines: list[str]) -> bool:
+        for place, recorder in enumerate(self.recorders):
+            try:
+                await recorder.record(lines)
+            except Exception as error:  # a full disk, or a broker that is lost, stalled or refusing
+                # From now on it is asked first, so that the others are not sent every repeat.
+                self.recorders.insert(0, self.recorders.pop(place))
+                self._fail(error)
+                return False
+        return True
 
     def _classify_lone(self, packets: list[bytes], routes: dict[bytes, Route]) -> list[bytes]:
         """A quiet server's usual batch. Its caches are cold, so every step saved counts."""
@@ -162,15 +246,3 @@ class Batcher:
                 for index in indices:
                     replies[index] = _OK_HEADS[packets[index][3]] + read(answer_bytes)
         return replies
-
-    def _record(self, batch: _Batch, replies: list[bytes], routes: dict[bytes, Route]) -> None:
-        classified = []
-        for sender, packet, reply in zip(batch.senders, batch.packets, replies, strict=True):
-            sequence = unwrap(reply[1], sender.sequence)
-            if len(packet) >= HEADER_BYTES:
-                sender.sequence = sequence + 1
-            if reply[0] == Status.OK:
-                classified.append((sender.device, sequence, routes[packet[:3]], reply[2:]))
-        if lines := result_lines(classified):
-            for recorder in self.recorders:
-                recorder.record(lines)

@@ -1,5 +1,6 @@
 """Results as lines of JSON, one a sample, and the file that takes them."""
 
+import asyncio
 import fcntl
 import json
 import os
@@ -8,10 +9,12 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
+from stat import S_ISREG
 from struct import iter_unpack
 from typing import Protocol
 
 from fewbytes.errors import UserError
+from fewbytes.storage import _sync as sync
 from server_runtime.catalog import Route
 
 _LINE_START = b'{"device":"'
@@ -19,20 +22,21 @@ _TAIL_BYTES = 1 << 16
 _quoted = lru_cache(1 << 16)(json.dumps)
 CONFIDENCES = [round(level / 255, 3) for level in range(256)]
 _CONFIDENCE_TEXTS = [str(confidence) for confidence in CONFIDENCES]
+# A packet's device, whole number, further JSON members (each after a comma), route and answers
+Classified = tuple[str, int, str, Route, bytes]
 
 
 class Recorder(Protocol):
-    def record(self, lines: list[str]) -> None:
-        """Take these results, or raise OSError."""
+    async def record(self, lines: list[str]) -> None:
+        """Return once these results are safely kept, or raise OSError. One call at a time."""
 
 
-def result_lines(packets: Iterable[tuple[str, int, Route, bytes]]) -> list[str]:
-    """From each packet's device, unwrapped sequence number, route and answers."""
+def result_lines(packets: Iterable[Classified]) -> list[str]:
     time = datetime.now(UTC).isoformat(timespec="milliseconds")
     lines = []
-    for device, sequence, route, answers in packets:
+    for device, sequence, members, route, answers in packets:
         start = f'{{"device":{_quoted(device)},"sequence":{sequence},"sample":'
-        end = f',"profile":{_quoted(route.profile.name)},"time":"{time}"}}'
+        end = f'{members},"profile":{_quoted(route.profile.name)},"time":"{time}"}}'
         classes = route.model.classes
         lines += [
             f'{start}{sample},"label":{_quoted(classes[label])},'
@@ -75,8 +79,9 @@ class ResultsFile:
                 f"Results cannot go to {path} ({error.strerror}); give a file that can be written."
             ) from None
 
-    def record(self, lines: list[str]) -> None:
-        self._append(("\n".join(lines) + "\n").encode())
+    async def record(self, lines: list[str]) -> None:
+        # In a thread: the lock and the disk may each take long, and the server goes on meanwhile.
+        await asyncio.to_thread(self._append, ("\n".join(lines) + "\n").encode())
 
     def _append(self, text: bytes) -> None:
         with self._path.open("a+b", buffering=0) as file:
@@ -85,7 +90,12 @@ class ResultsFile:
             try:
                 while text:
                     text = text[file.write(text) :]
-            except OSError:
+                if S_ISREG(os.fstat(file.fileno()).st_mode):  # a terminal cannot be synced
+                    os.fsync(file.fileno())
+                    if not size:  # a new file is found after a power cut only if its name is kept
+                        sync(self._path.resolve().parent)
+            except OSError as error:
                 with suppress(OSError):  # a full disk must not leave half a line
                     file.truncate(size)
+                error.filename = str(self._path)
                 raise

@@ -62,13 +62,16 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         urls, bridge = [], None
 
         def faults() -> list[str]:
-            checks = {"broker": bridge and not bridge.link.is_up, "batches": batcher.is_failing}
+            is_cut_off = bridge and not bridge.link.is_responsive
+            checks = {"broker": is_cut_off, "batches": batcher.is_failing}
             return [name for name, is_faulty in checks.items() if is_faulty]
 
         if settings.broker:
             from server_runtime.transports.mqtt import bridged
 
-            bridge = await stack.enter_async_context(bridged(settings.broker, batcher))
+            bridge = await stack.enter_async_context(
+                bridged(settings.broker, batcher, settings.results)
+            )
         stack.push_async_callback(_drain, connections)
         for address, its_hosts in zip(settings.listen, hosts, strict=True):
             accept: Callable[[], Any] = connections.accept

@@ -9,6 +9,7 @@ from fewbytes.errors import UserError
 LISTEN_SCHEMES = ("tcp", "tls", "http", "https")
 BROKER_SCHEMES = ("mqtt", "mqtts")
 PASSWORD_VARIABLE = "FEWBYTES_MQTT_PASSWORD"
+SESSION_EXPIRY_S = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Broker:
     results_topic: str | None = None
     lorawan_port: int | None = None  # else every port
     downlinks: bool = False
+    client_id: str | None = None  # else one that suits the session
+    session_expiry: int | None = None  # seconds; else SESSION_EXPIRY_S, where a session is kept
 
     def __post_init__(self) -> None:
         if (self.ca or self.cert or self.key) and not self.address.is_tls:
@@ -41,6 +44,14 @@ class Broker:
             raise UserError(f"LoRaWAN carries no data on port {self.lorawan_port}; give 1 to 255.")
         if self.results_topic and self.format == "things-stack":
             raise UserError("The Things Stack's broker takes no results; give --results FILE.")
+        if (name := self.client_id) is not None and not (
+            0 < len(name) <= 128 and name.isprintable()
+        ):
+            raise UserError(f"{name!r} cannot be a client id; use 1 to 128 printable characters.")
+        if self.session_expiry is not None and self.format != "chirpstack":
+            raise UserError("Only --mqtt-format chirpstack keeps a session; leave out its expiry.")
+        if not 0 <= (self.session_expiry or 0) < 2**32:
+            raise UserError(f"--mqtt-session-expiry must be from 0 to {2**32 - 1} seconds.")
 
 
 @dataclass(frozen=True)

@@ -5,148 +5,131 @@ paho's own thread would wait in select(), which fails once a process has 1,024 s
 
 import asyncio
 import logging
-import os
-import secrets
 import socket
 import ssl
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from time import monotonic
 from typing import Any, NamedTuple
 
-from paho.mqtt.client import Client, MQTTMessage, MQTTv5, MQTTv311
-from paho.mqtt.enums import CallbackAPIVersion
-from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from fewbytes.errors import UserError
-from server_runtime.access import load_authority, load_identity
 from server_runtime.settings import PASSWORD_VARIABLE, Broker
+from server_runtime.transports.dialling import WINDOW, Session, dial
 
 log = logging.getLogger(__name__)
-WINDOW = 1024  # messages that are unacknowledged, in either direction
-MAX_MESSAGE_BYTES = 1 << 17
-_KEEPALIVE_S = 30
 _CONNECT_S = 10
-_LONGEST_RETRY_S = 8
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.25, 8
+_STALL_S = 3  # with no acknowledgement; well within the 10 s that a device waits by default
 _READS_A_TURN = 256
+_NO_SUBSCRIBERS = 0x10
+
+
+@dataclass(slots=True)
+class Incoming:
+    message: MQTTMessage
+    is_done: bool = False
+
+
+@dataclass
+class _Receipt:
+    missing: int  # acknowledgements
+    fault: asyncio.Future[str]  # empty if all have come
+
+    def settle(self, fault: str) -> None:
+        if not self.fault.done():
+            self.fault.set_result(fault)
 
 
 class Outgoing(NamedTuple):
     topic: str
     payload: bytes | str
     properties: Properties | None = None
-    is_kept: bool = False  # over a lost connection. A reply is not: its device asks again.
-
-
-def _tls(broker: Broker) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if broker.ca:
-        load_authority(context, broker.ca)
-    else:
-        context.load_default_certs()
-    if broker.cert:
-        load_identity(context, broker.cert, broker.key)
-    return context
-
-
-def _password(broker: Broker) -> str | None:
-    if broker.password_file:
-        if not broker.password_file.is_file():
-            raise UserError(f"There is no {broker.password_file}; give a file with the password.")
-        return broker.password_file.read_text("utf-8-sig", "replace").strip("\r\n")
-    return os.environ.get(PASSWORD_VARIABLE)
+    receipt: _Receipt | None = None
 
 
 class BrokerLink:
-    """MQTT 5 with QoS 1, or if is_basic MQTT 3.1.1 with QoS 0.
+    """Call acknowledge for each message received: until then the broker answers for it.
 
-    Call acknowledge once for each message received: until then the broker holds later ones back.
+    Nothing is sent again after a lost connection, since whoever waited for it asks again.
     """
 
     def __init__(
-        self, broker: Broker, topic: str, receive: Callable[[MQTTMessage], None], *, is_basic: bool
+        self, broker: Broker, session: Session, receive: Callable[[Incoming], None]
     ) -> None:
         self.is_up = False
-        self._broker, self._topic, self._receive, self._is_basic = broker, topic, receive, is_basic
-        self._qos = 0 if is_basic else 1
+        self._broker, self._session, self._receive = broker, session, receive
+        self._qos = 0 if session.is_basic else 1
         self._loop = asyncio.get_running_loop()
-        self._outbox: deque[Outgoing | None] = deque()  # None stands for an acknowledgement
+        # Acknowledgements queue behind replies, so that the broker sends no faster than it takes.
+        self._outbox: deque[Outgoing | Incoming] = deque()
         self._in_flight: dict[int, Outgoing] = {}
-        self._unacknowledged: deque[tuple[int, int]] = deque()  # message id, QoS
+        self._unacknowledged: deque[Incoming] = deque()  # MQTT wants them in this order
         self._window, self._packets_read = WINDOW, 0
-        self._forbidden = False
+        self._waiting_since = 0.0  # for any of the messages in flight to be acknowledged
+        self._is_leaving = False
+        self.warn_once = cache(log.warning)
 
     @property
     def backlog(self) -> int:
         return len(self._outbox) + len(self._in_flight) + len(self._unacknowledged)
 
+    @property
+    def is_responsive(self) -> bool:
+        return self.is_up and not (self._in_flight and monotonic() - self._waiting_since > _STALL_S)
+
     def publish(self, message: Outgoing) -> None:
         self._outbox.append(message)
         self._pump()
 
-    def acknowledge(self) -> None:
-        self._outbox.append(None)
+    def acknowledge(self, incoming: Incoming) -> None:
+        self._outbox.append(incoming)
         self._pump()
+
+    async def deliver(self, topic: str, payloads: list[str]) -> None:
+        """Return once the broker has accepted all of these messages, or raise ConnectionError."""
+        receipt = _Receipt(len(payloads), self._loop.create_future())
+        if self.is_responsive:
+            self._outbox.extend(Outgoing(topic, payload, None, receipt) for payload in payloads)
+            self._pump()
+        while self.is_responsive and not receipt.fault.done():
+            await asyncio.wait([receipt.fault], timeout=0.25)
+        receipt.settle("does not answer")
+        if fault := receipt.fault.result():
+            raise ConnectionError(f"The broker at {self._broker.address} {fault}.")
 
     def _pump(self) -> None:
         while self.is_up and self._outbox and len(self._in_flight) < self._window:
-            if message := self._outbox.popleft():
-                topic, payload, properties, _ = message
+            item = self._outbox.popleft()
+            if isinstance(item, Incoming):
+                item.is_done = True
+                while self._unacknowledged and self._unacknowledged[0].is_done:
+                    message = self._unacknowledged.popleft().message
+                    self._client.ack(message.mid, message.qos)
+            elif not (item.receipt and item.receipt.fault.done()):
+                if not self._in_flight:
+                    self._waiting_since = monotonic()
+                topic, payload, properties, _ = item
                 sent = self._client.publish(topic, payload, self._qos, properties=properties)
-                self._in_flight[sent.mid] = message
-            elif self._unacknowledged:
-                self._client.ack(*self._unacknowledged.popleft())
+                self._in_flight[sent.mid] = item
 
     async def connect(self) -> None:
         """Returns once the subscription is granted."""
-        address = self._broker.address
-        if not address.port:
-            raise UserError(f"No broker can be at {address}; give its port.")
-        try:
-            self._client = client = await asyncio.to_thread(self._dial)
-        except ssl.SSLCertVerificationError as error:
-            raise UserError(
-                f"The certificate of {address} is not trusted ({error.verify_message}); "
-                "check the host's name, or give its issuer with --mqtt-ca."
-            ) from None
-        except OSError as error:
-            raise UserError(
-                f"No broker answers at {address} ({error.strerror or error}); start one, or "
-                "check the URL."
-            ) from None
+        self._client = client = await asyncio.to_thread(dial, self._broker, self._session)
         self._verdict: asyncio.Future[str] = self._loop.create_future()  # empty if all is well
         self._attach(client)
         try:
-            if fault := await asyncio.wait_for(self._verdict, _CONNECT_S):
-                raise UserError(f"The broker at {address} {fault}.")
+            fault = await asyncio.wait_for(self._verdict, _CONNECT_S)
         except TimeoutError:
-            raise UserError(f"{address} does not answer in MQTT; check the URL.") from None
-        finally:
-            if not self.is_up:
-                self.disconnect()
-        self._pump()
-
-    def _dial(self) -> Client:
-        broker = self._broker
-        client = Client(
-            CallbackAPIVersion.VERSION2,
-            f"fewbytes{secrets.token_hex(7)}",
-            protocol=MQTTv311 if self._is_basic else MQTTv5,
-            reconnect_on_failure=False,
-            manual_ack=True,
-        )
-        client.max_inflight_messages = 0  # _pump keeps to the broker's own limit instead
-        if broker.address.username:
-            client.username_pw_set(broker.address.username, _password(broker))
-        if broker.address.is_tls:
-            client.tls_set_context(_tls(broker))
-        limits = Properties(PacketTypes.CONNECT)
-        limits.ReceiveMaximum, limits.MaximumPacketSize = WINDOW, MAX_MESSAGE_BYTES
-        host, port = broker.address.host, broker.address.port
-        client.connect(host, port, _KEEPALIVE_S, properties=None if self._is_basic else limits)
-        return client
+            fault = "does not answer in MQTT; check the URL"
+        if fault:
+            self.disconnect()
+            raise UserError(f"The broker at {self._broker.address} {fault}.")
 
     def _attach(self, client: Client) -> None:
         connection: Any = client.socket()
@@ -179,78 +162,102 @@ class BrokerLink:
 
     def _conclude(self, fault: str) -> None:
         if not self._verdict.done():
-            self.is_up = not fault
             self._verdict.set_result(fault)
 
     def _on_connect(self, client: Client, _: Any, __: Any, reason: ReasonCode, terms: Any) -> None:
         if reason.is_failure:
             self._conclude(
                 f"refused the connection ({reason}); put the user in the URL, and the password "
-                f"in --mqtt-password-file or {PASSWORD_VARIABLE}"
+                f"in --mqtt-password-file or {PASSWORD_VARIABLE}, and check --mqtt-client-id"
             )
         else:
             self._window = min(WINDOW, getattr(terms, "ReceiveMaximum", WINDOW))
-            client.subscribe(self._topic, self._qos)
+            client.subscribe(self._session.topic, self._qos)
+            self.is_up = True  # already, because what a session has kept comes at once
 
     def _on_subscribe(
         self, _: Client, __: Any, mid: int, reasons: list[ReasonCode], *___: Any
     ) -> None:
         fault = (
-            f"refused the subscription to {self._topic} ({reasons[0]}); check this user's "
-            "rights, or give --mqtt-group '' if the broker cannot share one"
+            f"refused the subscription to {self._session.topic} ({reasons[0]}); check this "
+            "user's rights, or give --mqtt-group '' if the broker cannot share one"
         )
         self._conclude(fault if reasons[0].is_failure else "")
 
     def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
         self._packets_read += 1
-        self._unacknowledged.append((message.mid, message.qos))
-        self._receive(message)
+        if not (self._is_leaving and message.qos):  # else the session keeps it for the next start
+            self._unacknowledged.append(incoming := Incoming(message))
+            self._receive(incoming)
 
     def _on_publish(self, _: Client, __: Any, mid: int, reason: ReasonCode, *___: Any) -> None:
         self._packets_read += 1
-        message = self._in_flight.pop(mid, None)
-        if message and reason.is_failure and not self._forbidden:
-            self._forbidden = True
-            log.error(
-                "The broker drops messages to %r (%s); check its rules.", message.topic, reason
-            )
+        self._waiting_since = monotonic()
+        if not (message := self._in_flight.pop(mid, None)):
+            return
+        if not (receipt := message.receipt):
+            if reason.is_failure:
+                self.warn_once("The broker drops replies (%s); check its rules.", str(reason))
+        elif reason.is_failure:
+            receipt.settle(f"refuses messages to {message.topic!r} ({reason}); check its rules")
+        else:
+            if reason.value == _NO_SUBSCRIBERS:
+                self.warn_once("Nobody subscribes to %r, so no one gets it.", message.topic)
+            receipt.missing -= 1
+            if not receipt.missing:
+                receipt.settle("")
 
     def _on_close(self, descriptor: int) -> None:
         self._loop.remove_reader(descriptor)
         # In MQTT 3.1.1 paho may close the socket before it tells of a refusal.
         self._loop.call_soon(self._conclude, "hung up; check the URL's scheme and the certificates")
         self.is_up = False
-        unsent = (*self._in_flight.values(), *self._outbox)
-        self._outbox = deque(message for message in unsent if message and message.is_kept)
-        self._in_flight = {}
+        for item in (*self._in_flight.values(), *self._outbox):
+            if isinstance(item, Outgoing) and item.receipt:
+                item.receipt.settle("hung up")
+        self._outbox.clear()
+        self._in_flight.clear()
         self._unacknowledged.clear()
 
     async def stay_connected(self) -> None:
-        retry_s = 0.25
+        retry_s, connected_at = _FIRST_RETRY_S, monotonic()
         while True:
-            await asyncio.sleep(retry_s)
-            self._client.loop_misc()
-            if not self.is_up:
+            while self.is_up:
+                await asyncio.sleep(_FIRST_RETRY_S)
+                self._client.loop_misc()
+            log.warning(
+                "The connection to %s ended. If another server is %r there too, give each its own "
+                "--mqtt-client-id.",
+                self._broker.address,
+                self._session.client_id,
+            )
+            # Two servers of one id push each other out, and should not do so all the time.
+            if monotonic() - connected_at > 2 * _LONGEST_RETRY_S:
+                retry_s = _FIRST_RETRY_S
+            while True:
+                await asyncio.sleep(retry_s)
+                retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
                 try:
                     await self.connect()
-                    log.info("Connected to %s again.", self._broker.address)
-                    retry_s = 0.25
+                    break
                 except UserError as error:
                     log.warning("%s Trying again.", error)
-                    retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+            log.info("Connected to %s again.", self._broker.address)
+            connected_at = monotonic()
 
-    async def drain(self, timeout_s: float) -> None:
+    async def drain(self, is_hopeless: Callable[[], bool]) -> None:
         """Take no more messages, and see those already taken through."""
-        if self.is_up:
-            unsubscribed = asyncio.Event()
-            self._client.on_unsubscribe = lambda *_: unsubscribed.set()
-            self._client.unsubscribe(self._topic)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout_s):
-                    await unsubscribed.wait()
-                    while self.is_up and self.backlog:
-                        await asyncio.sleep(0.01)
+        has_left = asyncio.Event()
+        if self._session.expiry_s:  # the subscription stays, to gather messages meanwhile
+            self._is_leaving = True
+            has_left.set()
+        elif self.is_up:
+            self._client.on_unsubscribe = lambda *_: has_left.set()
+            self._client.unsubscribe(self._session.topic)
+        while self.is_responsive and (self.backlog or not has_left.is_set()) and not is_hopeless():
+            await asyncio.sleep(0.01)
 
     def disconnect(self) -> None:
         self._client.disconnect()
         self._client.loop_write()
+        self.is_up = False

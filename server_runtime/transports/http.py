@@ -48,6 +48,7 @@ class _Request:
     device: str
     sequence: int
     reply: asyncio.Future[bytes]
+    stamp = None
 
     def answer(self, reply: bytes, server_ns: int) -> None:
         if not self.reply.cancelled():

@@ -1,10 +1,15 @@
 """Packets from an MQTT broker into the batcher, and replies and results back to it."""
 
 import asyncio
+import hashlib
 import logging
-from collections.abc import AsyncIterator, Callable
+import secrets
+import socket
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
 from urllib.parse import unquote
 
 from paho.mqtt.client import MQTTMessage
@@ -13,27 +18,16 @@ from paho.mqtt.properties import Properties
 from fewbytes.address import DEFAULT_PREFIX
 from fewbytes.packet import MAX_SEQUENCE, Status, frame, is_device_name
 from server_runtime.batcher import Batcher
-from server_runtime.settings import Broker
-from server_runtime.transports.broker import BrokerLink, Outgoing
-from server_runtime.transports.lorawan import NETWORKS, Network
+from server_runtime.settings import SESSION_EXPIRY_S, Broker
+from server_runtime.transports.broker import BrokerLink, Incoming, Outgoing
+from server_runtime.transports.dialling import Session
+from server_runtime.transports.lorawan import NETWORKS, Network, Uplink
 
 log = logging.getLogger(__name__)
-MAX_BACKLOG = 16384  # messages that wait for the broker
+MAX_BACKLOG = 32768  # messages in hand
 _MAX_TOPIC_CHARACTERS = 4096
+_RETRY_S = 1
 _DRAIN_S = 5
-
-
-@dataclass(slots=True)
-class _Request:
-    device: str
-    sequence: int
-    link: BrokerLink
-    wrap: Callable[[bytes], Outgoing] | None  # puts the reply in a message, if one is wanted
-
-    def answer(self, reply: bytes, server_ns: int) -> None:
-        if self.wrap:
-            self.link.publish(self.wrap(reply))
-        self.link.acknowledge()
 
 
 class _SequenceProperty(Properties):
@@ -66,89 +60,155 @@ def _stated_sequence(message: MQTTMessage) -> int | None:
     return int(text) if is_number and int(text) <= MAX_SEQUENCE else None
 
 
+def session(broker: Broker, results: Path | None = None) -> Session:
+    """A LoRaWAN device never repeats an uplink, so where it can the broker keeps them for us.
+
+    Other devices keep what is unanswered, and are told by the broker when no server is there.
+    """
+    topic, network = subscription(broker), NETWORKS.get(broker.format)
+    expiry_s, name = None, secrets.token_hex(7)
+    if network and not network.is_basic:
+        expiry_s = SESSION_EXPIRY_S if broker.session_expiry is None else broker.session_expiry
+    if expiry_s:
+        # A group's name must not vary with the machine: a session that no server resumes would
+        # go on taking its share. Without a group, each destination wants all uplinks for itself.
+        destination = socket.gethostname(), results and results.resolve(), broker.results_topic
+        facts = [topic, *([] if broker.group else map(str, destination))]
+        name = hashlib.sha256(ascii(facts).encode()).hexdigest()[:14]
+    is_basic = bool(network and network.is_basic)
+    return Session(broker.client_id or f"fewbytes{name}", topic, is_basic, expiry_s)
+
+
+@dataclass(slots=True)
+class _Packet:
+    device: str
+    sequence: int
+    link: BrokerLink
+    incoming: Incoming
+    reply_topic: str
+    echo: Properties | None
+    stamp = None
+
+    def answer(self, reply: bytes, server_ns: int) -> None:
+        self.link.publish(Outgoing(self.reply_topic, reply, self.echo))
+        self.link.acknowledge(self.incoming)
+
+
+class _Frame:
+    def __init__(self, bridge: "Bridge", incoming: Incoming, uplink: Uplink) -> None:
+        self.device, self.sequence = uplink.device, uplink.counter
+        self.stamp = uplink.counter, uplink.members
+        self.bridge, self.incoming, self.uplink = bridge, incoming, uplink
+
+    def answer(self, reply: bytes, server_ns: int) -> None:
+        self.bridge.answer_frame(self, reply)
+
+
 class Bridge:
-    def __init__(self, broker: Broker, batcher: Batcher) -> None:
+    def __init__(self, broker: Broker, session: Session, batcher: Batcher) -> None:
         self._broker, self._batcher = broker, batcher
         self._network = NETWORKS.get(broker.format)
-        is_basic = bool(self._network and self._network.is_basic)
-        self.link = BrokerLink(broker, subscription(broker), self._receive, is_basic=is_basic)
+        self._is_kept = bool(session.expiry_s)
+        self.link = BrokerLink(broker, session, self._receive)
+        self.held: dict[Uplink, _Frame] = {}  # those that could not be recorded yet
 
-    def record(self, lines: list[str]) -> None:
+    async def record(self, lines: list[str]) -> None:
         assert self._broker.results_topic
-        if not self.link.is_up or self.link.backlog > MAX_BACKLOG:
-            raise ConnectionError(f"{self._broker.address} is not taking results fast enough.")
-        for line in lines:
-            self.link.publish(Outgoing(self._broker.results_topic, line, is_kept=True))
+        await self.link.deliver(self._broker.results_topic, lines)
 
-    def _receive(self, message: MQTTMessage) -> None:
+    def _receive(self, incoming: Incoming) -> None:
+        message = incoming.message
         if message.retain:  # left over from some earlier time
-            self._skip()
-        elif self.link.backlog > 2 * MAX_BACKLOG:  # only QoS 0 can outrun the window
-            self._skip(Status.OVERLOADED)
+            self._skip(incoming)
+        elif not message.qos and max(self.link.backlog, len(self.held)) > MAX_BACKLOG:
+            self._skip(incoming, Status.OVERLOADED)  # only QoS 0 can outrun the window
         elif len(message.topic) > _MAX_TOPIC_CHARACTERS:  # else its reply's might be illegal
-            self._skip(Status.MALFORMED)
+            self._skip(incoming, Status.MALFORMED)
         elif self._network:
-            self._receive_uplink(message, self._network)
+            self._receive_uplink(incoming, self._network)
         else:
-            self._receive_packet(message)
+            self._receive_packet(incoming)
 
-    def _skip(self, status: Status | None = None) -> None:
+    def _skip(self, incoming: Incoming, status: Status | None = None) -> None:
         if status:
             self._batcher.stats.add_refused(status)
-        self.link.acknowledge()
+        self.link.acknowledge(incoming)
 
-    def _receive_packet(self, message: MQTTMessage) -> None:
-        stem = message.topic.removesuffix("/up")
+    def _receive_packet(self, incoming: Incoming) -> None:
+        message = incoming.message
+        stem, packet = message.topic.removesuffix("/up"), bytes(message.payload)
         device, sequence = unquote(stem.rpartition("/")[2]), _stated_sequence(message)
         if not is_device_name(device):
-            self._skip(Status.MALFORMED)
+            self._skip(incoming, Status.MALFORMED)
             return
         echo = None if sequence is None else _SequenceProperty(sequence)
-        self._submit(
-            device,
-            bytes(message.payload),
-            lambda reply: Outgoing(f"{stem}/down", reply, echo),
-            sequence,
-        )
-
-    def _receive_uplink(self, message: MQTTMessage, network: Network) -> None:
-        if not (uplink := network.parse(bytes(message.payload))):
-            self._skip(Status.MALFORMED)
-        elif not (uplink.port and uplink.packet) or self._broker.lorawan_port not in (
-            None,
-            uplink.port,
-        ):
-            self._skip()
-        else:
-
-            def wrap(reply: bytes) -> Outgoing:
-                return Outgoing(*network.downlink(message.topic, uplink, reply))
-
-            self._submit(uplink.device, uplink.packet, wrap if self._broker.downlinks else None)
-
-    def _submit(
-        self,
-        device: str,
-        packet: bytes,
-        wrap: Callable[[bytes], Outgoing] | None,
-        sequence: int | None = None,
-    ) -> None:
         # Nothing is remembered of a device, since its next packet may go to another replica.
         expected = int.from_bytes(packet[3:4]) if sequence is None else sequence
-        self._batcher.submit(_Request(device, expected, self.link, wrap), packet)
+        sender = _Packet(device, expected, self.link, incoming, f"{stem}/down", echo)
+        self._batcher.submit(sender, packet)
+
+    def _receive_uplink(self, incoming: Incoming, network: Network) -> None:
+        if self._is_kept and not incoming.message.qos:
+            self.link.warn_once(
+                "Uplinks come at QoS 0, which brokers do not keep while this server is away; "
+                "set qos=1 under [integration.mqtt] in chirpstack.toml."
+            )
+        wanted_port = self._broker.lorawan_port
+        if not (uplink := network.parse(bytes(incoming.message.payload))):
+            self._skip(incoming, Status.MALFORMED)
+        elif uplink.port and uplink.packet and wanted_port in (None, uplink.port):
+            self._batcher.submit(_Frame(self, incoming, uplink), uplink.packet)
+        else:
+            self._skip(incoming)
+
+    def answer_frame(self, frame: _Frame, reply: bytes) -> None:
+        if reply[0] == Status.OVERLOADED:
+            if other := self.held.get(frame.uplink):  # the broker delivered it again
+                older, frame = sorted((other, frame), key=lambda f: f.incoming.message.timestamp)
+                self.link.acknowledge(older.incoming)
+            self.held[frame.uplink] = frame
+            return
+        if self._network and self._broker.downlinks:
+            topic = frame.incoming.message.topic
+            self.link.publish(Outgoing(*self._network.downlink(topic, frame.uplink, reply)))
+        self.link.acknowledge(frame.incoming)
+
+    def retry(self) -> None:
+        """Do for LoRaWAN devices what others do for themselves: send refused packets again."""
+        held, self.held = self.held, {}
+        for uplink, each in held.items():
+            self._batcher.submit(each, uplink.packet)
+
+    async def keep_retrying(self) -> None:
+        while True:
+            await asyncio.sleep(_RETRY_S)
+            self.retry()
+
+    async def close(self) -> None:
+        deadline = monotonic() + _DRAIN_S
+        self.retry()
+        await self.link.drain(lambda: bool(self.held) or monotonic() > deadline)
+        self.link.disconnect()
+        while not self._batcher.is_idle and monotonic() < deadline + 1:
+            await asyncio.sleep(0.01)
+        is_kept = self._is_kept
+        if lost := sum(not (is_kept and each.incoming.message.qos) for each in self.held.values()):
+            log.error("%d uplinks are lost: neither recorded, nor kept by the broker.", lost)
 
 
 @asynccontextmanager
-async def bridged(broker: Broker, batcher: Batcher) -> AsyncIterator[Bridge]:
-    bridge = Bridge(broker, batcher)
+async def bridged(broker: Broker, batcher: Batcher, results: Path | None) -> AsyncIterator[Bridge]:
+    terms = session(broker, results)
+    bridge = Bridge(broker, terms, batcher)
     if broker.results_topic:
-        batcher.recorders.insert(0, bridge)  # first, so that what it refuses is recorded nowhere
+        batcher.recorders.insert(0, bridge)
     await bridge.link.connect()
-    log.info("Subscribed to %s at %s.", subscription(broker), broker.address)
-    keeper = asyncio.create_task(bridge.link.stay_connected())
+    log.info("Subscribed to %s at %s, as %s.", terms.topic, broker.address, terms.client_id)
+    chores = bridge.link.stay_connected(), bridge.keep_retrying()
+    running = [asyncio.create_task(chore) for chore in chores]
     try:
         yield bridge
     finally:
-        keeper.cancel()
-        await bridge.link.drain(_DRAIN_S)
-        bridge.link.disconnect()
+        for task in running:
+            task.cancel()
+        await bridge.close()

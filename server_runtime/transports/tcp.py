@@ -55,6 +55,7 @@ class Connections:
 
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
+    stamp = None
 
     def __init__(self, connections: Connections) -> None:
         self.device, self.sequence = "", 0

@@ -2,6 +2,7 @@
 
 import json
 import queue
+import resource
 import socket
 import ssl
 import urllib.error
@@ -161,6 +162,15 @@ def metrics(server):
     families = text_string_to_metric_families(http(f"{server.urls[-1]}/metrics")[1])
     samples = [sample for family in families for sample in family.samples]
     return {"/".join([each.name, *each.labels.values()]): each.value for each in samples}
+
+
+@contextmanager
+def full_disk(server):
+    """No file of this server's can grow, its log included."""
+    limits = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (0, -1))
+    yield
+    if server.process.poll() is None:
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, limits)
 
 
 def read_results(path):

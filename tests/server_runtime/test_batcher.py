@@ -1,6 +1,10 @@
 """Limits and faults that are hard to reach from outside, on a server in this process."""
 
 import asyncio
+import errno
+import os
+import stat
+import threading
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -15,7 +19,7 @@ from server_runtime.transports import tcp
 
 
 class Sender:
-    device, sequence = "pump", 0
+    device, sequence, stamp = "pump", 0, None
 
     def __init__(self, server, packet):
         self.reply = asyncio.Future()
@@ -25,9 +29,10 @@ class Sender:
         self.reply.set_result(reply)
 
 
-def run_with_server(export, scenario):
+def run_with_server(export, scenario, results=None):
     async def main():
-        settings = Settings((export.folder,), listen=(parse_address("tcp://127.0.0.1:0"),))
+        listen = (parse_address("tcp://127.0.0.1:0"),)
+        settings = Settings((export.folder,), listen=listen, results=results)
         async with serving(settings) as server:
             await scenario(server)
 
@@ -62,6 +67,66 @@ def test_a_back_end_that_fails_gives_no_label_and_does_not_stop_the_server(expor
         case.check(await Sender(server, case.packet).reply)
 
     run_with_server(export, scenario)
+
+
+class Disk:
+    """Stands in os.fsync's place, and holds each sync until it is released."""
+
+    def __init__(self, monkeypatch):
+        self.syncs, self.error, self.released = 0, None, threading.Event()
+        monkeypatch.setattr(os, "fsync", self.sync)
+
+    def sync(self, descriptor):
+        self.syncs += stat.S_ISREG(os.fstat(descriptor).st_mode)
+        assert self.released.wait(30)
+        if self.error:
+            raise self.error
+
+    async def senders_behind_a_sync(self, server, packets):
+        """Each in a batch of its own, the first of which is being synced."""
+        senders = []
+        for packet in packets:
+            senders.append(Sender(server, packet))
+            while server.batcher.stats.batch_samples.total < len(senders) or not self.syncs:
+                await asyncio.sleep(0.001)
+        return senders
+
+
+def test_replies_wait_for_the_sync_and_waiting_batches_share_one(export, tmp_path, monkeypatch):
+    cases, path = [export.case(n) for n in range(5)], tmp_path / "results.jsonl"
+
+    async def scenario(server):
+        disk = Disk(monkeypatch)
+        senders = await disk.senders_behind_a_sync(server, [case.packet for case in cases])
+        assert not any(sender.reply.done() for sender in senders)
+        disk.released.set()
+        for case, sender in zip(cases, senders, strict=True):
+            case.check(await sender.reply)
+        assert (disk.syncs, server.batcher.queued_bytes) == (2, 0)
+
+        disk.error = OSError(errno.EIO, "Input/output error")
+        good, unknown = Sender(server, cases[1].packet), Sender(server, b"tag\7")
+        assert await good.reply == bytes([Status.OVERLOADED, 1])
+        assert await unknown.reply == bytes([Status.UNKNOWN_TAG, 7])
+        assert server.batcher.is_failing
+
+    run_with_server(export, scenario, path)
+    assert len(path.read_text().splitlines()) == 5
+
+
+def test_packets_that_waited_too_long_for_the_disk_are_refused(export, tmp_path, monkeypatch):
+    case = export.case(3)
+
+    async def scenario(server):
+        disk = Disk(monkeypatch)
+        first, second = await disk.senders_behind_a_sync(server, [case.packet] * 2)
+        monkeypatch.setattr(batcher, "_LONGEST_WAIT_NS", 0)
+        assert server.batcher.is_failing
+        disk.released.set()
+        case.check(await first.reply)
+        assert await second.reply == bytes([Status.OVERLOADED, 3])
+
+    run_with_server(export, scenario, tmp_path / "results.jsonl")
 
 
 def test_unfinished_frames_are_bounded_over_all_connections(export, monkeypatch):

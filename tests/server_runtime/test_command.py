@@ -27,6 +27,9 @@ def refusal(*arguments, cwd):
         ("--mqtt mqtt://127.0.0.1:0 --mqtt-ca ca.pem", "mqtts://"),
         ("--mqtt mqtt://127.0.0.1:0 --mqtt-format chirpstack", "--results"),
         ("--mqtt mqtt://127.0.0.1:0 --mqtt-format chirpstack --mqtt-lorawan-port 0", "1 to 255"),
+        ("--mqtt mqtt://127.0.0.1:0 --mqtt-client-id=", "printable"),
+        ("--mqtt mqtt://127.0.0.1:0 --mqtt-session-expiry 60", "chirpstack"),
+        ("--mqtt mqtt://127.0.0.1:0 --mqtt-format chirpstack --mqtt-session-expiry=-1", "from 0"),
         ("--idle-timeout nan", "above zero"),
     ],
 )

@@ -2,6 +2,8 @@ import json
 import os
 import queue
 import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -13,6 +15,7 @@ from tests.server_runtime.devices import (
     HTTP,
     Device,
     client_tls,
+    full_disk,
     http,
     metrics,
     mqtt_device,
@@ -142,18 +145,90 @@ def test_a_lost_broker_shows_in_health_loses_no_result_and_is_found_again(export
             case.check(device.receive().payload)
 
 
-def test_results_that_a_broker_never_acknowledged_are_published_again(export, broker, tmp_path):
+def test_results_that_the_broker_refuses_are_not_acknowledged(export, tmp_path):
+    (rules := tmp_path / "acl").write_text("topic readwrite fewbytes/#\n")
+    case, results = export.case(5, samples=3), tmp_path / "results.jsonl"
+    with mosquitto(tmp_path, settings=[f"acl_file {rules}"]) as broker:
+        options = "--mqtt", broker.url, "--mqtt-results-topic", "labels", "--results", results
+        with (
+            server_process(export.folder, *options, *HTTP) as server,
+            mqtt_device(broker, DOWN) as device,
+        ):
+            device.publish(UP, case.packet)
+            assert device.receive().payload == bytes([Status.OVERLOADED, 5])
+            assert http(f"{server.urls[1]}/classify", case.packet)[0] == 503
+            assert http(f"{server.urls[1]}/health")[0] == 503
+            assert "refuses messages to 'labels'" in server.log.read_text()
+    assert not results.read_text()
+
+
+def test_a_stalled_broker_means_send_again_even_while_the_server_stops(export, broker):
     options, case = ("--mqtt", broker.url, "--mqtt-results-topic", "labels"), export.case(0, 50)
-    with server_process(export.folder, *options) as server, Device(server.url) as direct:
+    with (
+        server_process(export.folder, *options, *HTTP) as staying,
+        server_process(export.folder, *options, *HTTP) as stopping,
+        Device(staying.url) as first,
+        Device(stopping.url) as second,
+    ):
         broker.process.send_signal(signal.SIGSTOP)
-        case.check(direct.ask(case.packet))
-        server.process.send_signal(signal.SIGSTOP)  # until someone listens for the results
-        broker.process.kill()
-        broker.process.wait()
-        with mosquitto(tmp_path / "new", port=broker.port), mqtt_device(broker, "labels") as reader:
-            server.process.send_signal(signal.SIGCONT)
-            labels = [int(json.loads(reader.receive().payload)["label"]) for _ in case.labels]
-    assert labels == case.labels
+        second.send(case.packet)
+        wait_until(lambda: metrics(stopping)["fewbytes_batch_samples_count"])
+        stopping.process.terminate()
+        assert first.ask(case.packet) == second.receive() == bytes([Status.OVERLOADED, 0])
+        assert http(f"{staying.urls[1]}/health")[1]["faults"] == ["broker", "batches"]
+        assert stopping.process.wait(30) == 0
+        broker.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: first.status(case.packet) is Status.OK)
+
+
+def test_a_full_disk_does_not_send_every_repeat_to_the_topic(export, broker, tmp_path):
+    options = "--mqtt", broker.url, "--mqtt-results-topic", "labels", "--results", tmp_path / "r"
+    with (
+        server_process(export.folder, *options) as server,
+        Device(server.url) as direct,
+        mqtt_device(broker, "labels") as reader,
+    ):
+        with full_disk(server):
+            for _ in range(3):
+                assert direct.status(export.case(1).packet) is Status.OVERLOADED
+        assert direct.status(export.case(2).packet) is Status.OK
+        assert [json.loads(reader.receive().payload)["sequence"] for _ in range(2)] == [1, 2]
+
+
+def test_the_brokers_receive_maximum_is_kept_and_it_gets_the_client_id(export):
+    """Mosquitto acknowledges too soon to count what is in flight, so this broker is played here."""
+    case = export.case(0, samples=30)
+
+    def play(listener):
+        connection = listener.accept()[0]
+        with connection, connection.makefile("rb", buffering=0) as stream:
+
+            def read():
+                kind, size = stream.read(2)
+                size = size if size < 0x80 else size & 0x7F | stream.read(1)[0] << 7
+                return kind >> 4, stream.read(size)
+
+            connection.settimeout(30)
+            assert b"hub-1" in read()[1]
+            connection.sendall(b"\x20\x06\0\0\x03\x21\0\x0a")  # CONNACK, Receive Maximum 10
+            connection.sendall(b"\x90\x04" + read()[1][:2] + b"\0\x01")  # SUBACK
+            for _ in range(3):
+                published = [read() for _ in range(10)]
+                assert {kind for kind, _ in published} == {3}
+                connection.settimeout(0.1)
+                with pytest.raises(TimeoutError):
+                    connection.recv(1, socket.MSG_PEEK)
+                connection.settimeout(30)
+                connection.sendall(b"".join(b"\x40\x02" + body[3:5] for _, body in published))
+            read()  # the server's leave
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(60)
+        played, url = pool.submit(play, listener), f"mqtt://127.0.0.1:{listener.getsockname()[1]}"
+        options = "--mqtt", url, "--mqtt-results-topic", "r", "--mqtt-client-id", "hub-1"
+        with server_process(export.folder, *options) as server, Device(server.url) as direct:
+            case.check(direct.ask(case.packet))
+        played.result()
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])

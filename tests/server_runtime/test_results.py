@@ -1,6 +1,9 @@
+import asyncio
+import fcntl
 import os
 import resource
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +11,8 @@ from fewbytes.errors import UserError
 from fewbytes.packet import Status, build_hello, parse_reply
 from server_runtime.process import server_process
 from server_runtime.results import ResultsFile
-from tests.server_runtime.devices import HTTP, Device, http, read_results
+from tests.server_runtime.devices import HTTP, Device, http, metrics, read_results
+from tests.servers import wait_until
 
 
 def test_results_are_there_before_the_reply_and_survive_rotation(export, tmp_path):
@@ -44,6 +48,24 @@ def test_a_packet_whose_results_do_not_fit_is_refused_and_leaves_no_half_line(ex
     assert len(read_results(path)) == 2
 
 
+def test_a_file_that_is_stuck_holds_back_its_replies_but_not_the_server(export, tmp_path):
+    path, case = tmp_path / "results.jsonl", export.case()
+    with (
+        server_process(export.folder, "--results", path, *HTTP) as server,
+        Device(server.url) as device,
+    ):
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            device.send(case.packet)
+            wait_until(lambda: metrics(server)["fewbytes_batch_samples_count"])
+            assert metrics(server)["fewbytes_requests_total"] == 0  # classified, and not answered
+        case.check(device.receive())
+
+
+def test_a_device_file_takes_results_with_no_sync():
+    assert asyncio.run(ResultsFile(Path(os.devnull)).record(["[]"])) is None
+
+
 def test_a_pipe_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(UserError, match="tail -F"):
@@ -61,5 +83,5 @@ def test_a_pipe_is_refused(tmp_path):
 )
 def test_only_a_half_written_result_is_cut_off(tmp_path, found, kept):
     (path := tmp_path / "results.jsonl").write_text(found)
-    ResultsFile(path).record(["[]"])
+    asyncio.run(ResultsFile(path).record(["[]"]))
     assert path.read_text() == f"{kept}[]\n"
