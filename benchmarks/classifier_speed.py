@@ -9,7 +9,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from fewbytes.cli import Parser, run
+from fewbytes.cli import Parser, run, table
 
 TARGET = 50
 _BATCHES = (1, 16, 64, 256)
@@ -53,11 +53,10 @@ def main() -> int:
         report = {"parameters": parameters, "samples_per_s": rates, "ratio": ratio}
         print(json.dumps(report | {"target": TARGET, "agrees_with_pytorch": is_right}))
     else:
-        print(f"{'samples/s':10}{'parameters':>12}", *(f"{f'batch {b}':>10}" for b in _BATCHES))
+        rows = [["samples/s", "parameters", *(f"batch {batch}" for batch in _BATCHES)]]
         for name in specs:
-            print(
-                f"{name:10}{parameters[name]:12,}", *(f"{r:10,.0f}" for r in rates[name].values())
-            )
+            rows.append([name, *(f"{n:,.0f}" for n in (parameters[name], *rates[name].values()))])
+        print(table(rows))
         print(f"Best against best: {ratio:.0f} times (target {TARGET}).")
         print("Both agree with PyTorch." if is_right else "One of them disagrees with PyTorch.")
     return 0 if is_right and ratio >= TARGET else 1

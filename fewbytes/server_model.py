@@ -1,4 +1,4 @@
-"""A server export on disk. docs/tensorrt.md describes the folder."""
+"""A server export on disk. docs/reference.md describes the folder."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -98,6 +98,15 @@ def save_server_model(model: ServerModel, folder: Path) -> None:
             selftest_payloads=profile.selftest_payloads,
             selftest_logits=profile.selftest_logits,
         )
+
+
+def served_tags(folder: Path) -> dict[int, str]:
+    """The profiles' names by tag, of the export in this folder; none if it is absent or damaged."""
+    try:
+        profiles = storage.read_json(folder / MANIFEST, "server", VERSION)["profiles"]
+        return {int(fields["tag"]): str(fields["name"]) for fields in profiles}
+    except (UserError, OSError, LookupError, TypeError, ValueError):
+        return {}
 
 
 def load_server_model(folder: Path, precision: str = "fp32") -> ServerModel:

@@ -93,9 +93,18 @@ class Catalog:
         for folder, model in models.items():
             if model is fresh.get(folder):
                 self._stamps[folder] = stamps[folder]
-                names = ", ".join(profile.name for profile in model.profiles)
+                names = ", ".join(f"{each.name} (tag {each.tag:06x})" for each in model.profiles)
                 log.info("Serving %s on %s: %s.", folder, model.backend.name, names)
-        self.models, self.routes = models, _routes(models)
+        routes = _routes(models)
+        for tag, route in self.routes.items():
+            if tag not in routes:
+                log.warning(
+                    "No longer serving tag %s (%s of %s): devices that send it are now refused.",
+                    tag.hex(),
+                    route.profile.name,
+                    route.folder,
+                )
+        self.models, self.routes = models, routes
 
     def _refuse(self, folder: Path, error: Exception) -> None:
         if not self.routes:

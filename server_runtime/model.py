@@ -146,9 +146,9 @@ def load_model(folder: Path, backend: str = "auto") -> Model:
     if backend != "auto":
         return _load(folder, backend)
     model = _load(folder, "onnxruntime")
-    if has_tensorrt():
-        try:
+    try:
+        if has_tensorrt():
             return _load(folder, "tensorrt")
-        except UserError as error:
-            note(f"Taking onnxruntime, because TensorRT failed: {error}")
+    except Exception as error:  # NVIDIA's packages meet a driver that does not suit in many ways
+        note(f"Taking onnxruntime, because TensorRT failed: {error}")
     return model

@@ -2,6 +2,7 @@
 
 All three run the same model through the same code, under one load generator that checks every
 answer. Each peer first tries its settings and protocols, and races with the best for each heat.
+The server races twice: over its own TCP frames, and like the peers over HTTP.
 """
 
 import tempfile
@@ -16,8 +17,8 @@ import psutil
 import uvloop
 
 from benchmarks.serving import peers
-from benchmarks.serving.wires import PeerProtocol
-from fewbytes.cli import Parser, note, run
+from benchmarks.serving.wires import PeerProtocol, fewbytes_http
+from fewbytes.cli import Parser, note, run, table
 from fewbytes.errors import UserError
 from fewbytes.packet import ANSWER, HEADER_BYTES
 from server_runtime.benchmark.load import (
@@ -26,11 +27,10 @@ from server_runtime.benchmark.load import (
     LoadReport,
     drive,
     exchanges,
-    run_load,
     staggered,
 )
 from server_runtime.model import Model, load_model
-from server_runtime.process import server_process
+from server_runtime.process import ServerProcess, server_process
 
 ROUNDS = 12
 TUNING_ROUNDS = 3
@@ -95,7 +95,7 @@ class Lane:
 
     def __str__(self) -> str:
         words = [f"{name}={value}" for name, value in self.settings.items()]
-        return ", ".join([self.name, *([self.protocol.name] if self.protocol else []), *words])
+        return ", ".join([self.name, self.protocol.name if self.protocol else "TCP", *words])
 
 
 def _checked(report: LoadReport, who: str) -> LoadReport:
@@ -128,20 +128,21 @@ def heat(lanes: list[Lane], connections: int, seconds: float) -> list[LoadReport
     """Each lane's best round: other work on the machine slows the peers' many threads most."""
     rounds = [[lane.run(connections, seconds) for lane in lanes] for _ in range(ROUNDS)]
     print(f"\nConnections: {connections}, one sample a request")
-    print("requests/s   p50 ms   p99 ms  server µs  generator µs")
-    best = []
+    best, rows = [], [["", "requests/s", "p50 ms", "p99 ms", "server µs", "generator µs"]]
     for lane, runs in zip(lanes, zip(*rounds, strict=True), strict=True):
         report, server_us, generator_us = max(runs, key=lambda r: HEATS[connections](r[0]))
-        figures = f"{report.requests_per_s:10,.0f} {report.p50_ms:8.3f} {report.p99_ms:8.3f}"
-        print(f"{figures} {server_us:10.1f} {generator_us:13.1f}  {lane}")
+        figures = f"{report.requests_per_s:,.0f}", f"{report.p50_ms:.3f}", f"{report.p99_ms:.3f}"
+        rows.append([str(lane), *figures, f"{server_us:.1f}", f"{generator_us:.1f}"])
         best.append(report)
+    print(table(rows))
     return best
 
 
 def share_of_bare_rate(url: str, model: Model, seconds: float) -> float:
     served, bare = [], []
+    scripts = staggered([exchanges(model, model.profiles[0], samples_per_packet=1024)], 4)
     for _ in range(ROUNDS):
-        report = run_load(url, model, connections=4, samples_per_packet=1024, seconds=seconds)
+        report = uvloop.run(drive(url, scripts, seconds))
         served.append(_checked(report, "fewbytes").samples_per_s)
         batches, begun = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - begun) < seconds / 2:
@@ -151,6 +152,16 @@ def share_of_bare_rate(url: str, model: Model, seconds: float) -> float:
     rates = max(served), max(bare)
     print("\n1,024 samples a packet: {:,.0f} samples/s; the bare back end: {:,.0f}".format(*rates))
     return rates[0] / rates[1]
+
+
+def own_lanes(server: ServerProcess, model: Model) -> list[Lane]:
+    """Over TCP and over HTTP, for a server that listens for both."""
+    profile, pid = model.profiles[0], server.process.pid
+    script, http_port = exchanges(model, profile), server.urls[1].replace("http://", "tcp://")
+    return [
+        Lane("fewbytes", server.url, pid, script),
+        Lane("fewbytes", http_port, pid, script, fewbytes_http(profile.tag)),
+    ]
 
 
 def race(folder: Path, venvs: dict[str, Path], seconds: float) -> None:
@@ -163,10 +174,11 @@ def race(folder: Path, venvs: dict[str, Path], seconds: float) -> None:
         return starters[name](venvs[name], folder, model.profiles[0].payload_bytes, **settings)
 
     best, reports = [tune(name, start, script, seconds / 2) for name in venvs], {}
-    with server_process(folder, "--backend", "onnxruntime") as server:
+    options = "--backend", "onnxruntime", "--listen", "http://127.0.0.1:0"
+    with server_process(folder, *options) as server:
         for connections in HEATS:
             with ExitStack() as stack:
-                lanes = [Lane("fewbytes", server.url, server.process.pid, script)]
+                lanes = own_lanes(server, model)
                 for lane in (lanes_of_peer[connections] for lanes_of_peer in best):
                     peer = stack.enter_context(start(lane.name, lane.settings))
                     assert lane.protocol
@@ -174,10 +186,14 @@ def race(folder: Path, venvs: dict[str, Path], seconds: float) -> None:
                     lanes.append(lane)
                 reports[connections] = heat(lanes, connections, seconds)
         share = share_of_bare_rate(server.url, model, seconds)
-    rate = reports[64][0].requests_per_s / max(peer.requests_per_s for peer in reports[64][1:])
-    p99 = reports[1][0].p99_ms / min(peer.p99_ms for peer in reports[1][1:])
-    print(f"\n64 connections: {rate:.1f} times the better peer's rate")
-    print(f"1 connection: {p99:.2f} of the better peer's p99")
+    peer_rate = max(peer.requests_per_s for peer in reports[64][2:])
+    peer_p99 = min(peer.p99_ms for peer in reports[1][2:])
+    print()
+    for place, name in enumerate(("TCP", "HTTP")):
+        rate = reports[64][place].requests_per_s / peer_rate
+        p99 = reports[1][place].p99_ms / peer_p99
+        print(f"{name} against the better peer: {rate:.2f} times its rate on 64 connections,")
+        print(f"    and {p99:.2f} times its p99 on one")
     print(f"Many samples a packet: {share:.0%} of the bare back end")
 
 

@@ -1,19 +1,30 @@
-"""The peers' protocols, as bare as the fewbytes one in the same load generator.
+"""HTTP and gRPC, as bare as the fewbytes frames in the same load generator.
 
 Requests are encoded beforehand and replies are only cut apart. The peers' own client libraries
 would cost more than their servers do, and the race would measure those.
 """
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from struct import pack
 
-from fewbytes.packet import ANSWER, frame
+from fewbytes.packet import ANSWER, build_packet, frame
 from server_runtime.benchmark.load import Wire
 
 _CONTENT_LENGTH = re.compile(rb"(?i)content-length: (\d+)")
 _DATA, _HEADERS, _SETTINGS, _PING, _WINDOW_UPDATE = 0, 1, 4, 6, 8
 _ACK, _END_HEADERS = 1, 4
+
+
+def _body_span(stream: bytes) -> tuple[int, int]:
+    """Where the first response's body begins and ends; zeros until all of it is there."""
+    body = stream.find(b"\r\n\r\n") + 4
+    # Triton's Inference-Header-Content-Length would match too, so take the greatest.
+    end = body + max(map(int, _CONTENT_LENGTH.findall(stream, 0, body)), default=0)
+    return (0, 0) if body < 4 or end > len(stream) else (body, end)
 
 
 class Http:
@@ -25,15 +36,30 @@ class Http:
     def replies(self, stream: bytes) -> tuple[list[bytes], int]:
         if self._good_head and stream[: -ANSWER.itemsize] == self._good_head:
             return [stream[-ANSWER.itemsize :]], len(stream)
-        body = stream.find(b"\r\n\r\n") + 4
-        # Triton's Inference-Header-Content-Length would match too, so take the greatest.
-        end = body + max(map(int, _CONTENT_LENGTH.findall(stream, 0, body)), default=0)
-        if body < 4 or end > len(stream):
+        if not (end := _body_span(stream)[1]):
             return [], 0
         if stream[9:12] != b"200":
             return [b""], end
         self._good_head = stream[: end - ANSWER.itemsize]
         return [stream[end - ANSWER.itemsize : end]], end
+
+
+class JsonHttp:
+    """The fewbytes server's HTTP, for a fleet whose classes are named by their numbers."""
+
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        pass
+
+    def replies(self, stream: bytes) -> tuple[list[bytes], int]:
+        body, end = _body_span(stream)
+        return [_json_answer(stream[body:end])] if end else [], end
+
+
+@cache
+def _json_answer(body: bytes) -> bytes:
+    """Empty for a refusal."""
+    results = json.loads(body).get("results", ())
+    return b"".join(pack(">HB", int(r["label"]), round(255 * r["confidence"])) for r in results)
 
 
 def _http2(kind: int, flags: int, stream: int, body: bytes) -> bytes:
@@ -93,6 +119,11 @@ class PeerProtocol:
     name: str
     request: Callable[[bytes], bytes]  # from one payload
     wire: Callable[[Callable[[bytes], None]], Wire]
+
+
+def fewbytes_http(tag: int) -> PeerProtocol:
+    post = _post("/classify")
+    return PeerProtocol("HTTP, JSON", lambda body: post(build_packet(tag, 0, body)), JsonHttp)
 
 
 MOSEC_HTTP = PeerProtocol("HTTP, raw bytes", _post("/inference"), Http)

@@ -49,17 +49,24 @@ def export_server(fleet: "Fleet", out: str | Path, *, triton: bool = False) -> "
     from export.server.onnx_graph import classifier_graph
     from export.server.triton import write_repository
     from fewbytes import storage
-    from fewbytes.server_model import GRAPHS, MANIFEST, ServerModel, save_server_model
+    from fewbytes.server_model import GRAPHS, MANIFEST, ServerModel, save_server_model, served_tags
 
     out = Path(out)
     graphs = {precision: classifier_graph(fleet, precision) for precision in GRAPHS}
     profiles = tuple(_served_profile(fleet, profile) for profile in fleet.profiles)
     model = ServerModel(fleet.classes, fleet.spec.width, graphs, profiles)
+    earlier = served_tags(out)
     with storage.staged_folder(out, MANIFEST) as stage:
         save_server_model(model, stage)
         (stage / "requirements.txt").write_text(_REQUIREMENTS)
         if triton or (out / TRITON).is_dir():
             write_repository(model, stage / TRITON)
+    kept = {profile.tag for profile in profiles}
+    if ended := [f"{tag:06x} ({name})" for tag, name in earlier.items() if tag not in kept]:
+        note(
+            f"{out} no longer holds the tags {', '.join(ended)}. Devices that send them will be "
+            "refused, unless the server is also given an export of their fleet with --model."
+        )
     return model
 
 

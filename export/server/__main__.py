@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from export.server import TRITON, export_engine, export_server
-from fewbytes.cli import Parser, print_next, run
+from fewbytes.cli import Parser, print_next, run, table
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
     from train.store import SERVER, load_fleet
 
     if arguments.engine and not engines.is_rtx():
-        engines.gpu_name()  # refuses now, and not after the export
+        engines.require_gpu()  # refuses now, and not after the export
     folder = fleet_folder(arguments.fleet)
     out = arguments.out or folder / SERVER
     model = export_server(load_fleet(folder), out, triton=arguments.triton)
@@ -43,11 +43,9 @@ def main() -> None:
         print(json.dumps({"out": str(out), **written, "profiles": profiles}))
     else:
         for kind, path in written.items():
-            print(f"{kind:10}  {path}")
-        for profile in model.profiles:
-            print(
-                f"{profile.name:10}  tag {profile.tag:06x}, {profile.payload_bytes}-byte payloads"
-            )
+            print(f"{kind}: {path}")
+        rows = [(each.name, f"{each.tag:06x}", each.payload_bytes) for each in model.profiles]
+        print(table([("profile", "tag", "payload bytes"), *rows]))
     backend = ("--backend", "tensorrt-fp16") if arguments.engine == "fp16" else ()
     print_next("server_runtime", "--model", out, *backend)
 

@@ -33,7 +33,7 @@ def has_tensorrt() -> bool:
     from fewbytes import engines
 
     try:
-        engines.gpu_name()
+        engines.require_gpu()
         engines.tensorrt_module()
     except UserError:
         return False

@@ -17,7 +17,7 @@ def _driver() -> Any:
         from cuda.bindings import driver
     except ImportError:
         raise UserError(
-            "TensorRT needs the package cuda-bindings; run pip install 'fewbytes[tensorrt]'."
+            "TensorRT needs the package cuda-bindings; run pip install cuda-bindings."
         ) from None
     return driver
 

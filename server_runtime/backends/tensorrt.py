@@ -40,10 +40,10 @@ def _context_options(engine: Any) -> tuple[Any, ...]:
 
 class TensorRTBackend:
     def __init__(self, name: str, graph: bytes, width: int, classes: int, folder: Path) -> None:
-        engines.gpu_name()  # refuses where there is none
+        engines.require_gpu()  # refuses where there is none
         self.name, self.buckets = name, engines.buckets(width)
         self._stream = stream = cuda.Stream()
-        self._runtime = engines.tensorrt_module().Runtime(engines.logger())
+        self._runtime = engines.start("Runtime")
         self._engine = _load_engine(self._runtime, graph, folder)
         rows = self.buckets[-1]
         buffers = [

@@ -10,8 +10,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fewbytes.cli import Parser, note, print_next, run
-from server_runtime.backends import PRECISIONS, has_tensorrt
+from fewbytes.cli import Parser, note, print_next, run, table
+from fewbytes.errors import UserError
+from server_runtime.backends import PRECISIONS
 from server_runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -106,42 +107,52 @@ def server_loads(
 
 
 def _print_tables(results: "list[BatchResult]", loads: list[dict[str, Any]]) -> None:
-    row = "{:14}{:>12}{:>12}{:>12}{:>9}{:>9}{:>7}{:>7}"
-    sweep_row = "{:14}{:>12}{:>12}{:>9}{:>9}{:>19}{:>13}"
-    head = "back end", "batch", "samples/s", "p50 ms", "p99 ms", "PyTorch's labels", "logit error"
-    print(sweep_row.format(*head))
+    rows: list[tuple[object, ...]] = [
+        ("back end", "batch", "samples/s", "p50 ms", "p99 ms", "PyTorch's labels", "logit error")
+    ]
     for r in results:
         times = f"{r.latency_ms.p50:.3f}", f"{r.latency_ms.p99:.3f}"
         agreement = f"{r.agreement_percent:.1f}%", f"{r.logit_error:.1e}"
-        print(sweep_row.format(r.backend, r.batch, f"{r.samples_per_s:,.0f}", *times, *agreement))
-    if loads:
-        head = "connections", "offered/s", "requests/s", "p50 ms", "p99 ms", "wrong", "lost"
-        print("\n" + row.format("server on", *head))
+        rows.append((r.backend, r.batch, f"{r.samples_per_s:,.0f}", *times, *agreement))
+    print(table(rows))
+    rows = [
+        ("server on", "connections", "offered/s", "requests/s", "p50 ms", "p99 ms", "wrong", "lost")
+    ]
     for load in loads:
         offered = f"{load['offered_per_s']:,.0f}" if load["offered_per_s"] else "closed loop"
         rates = load["connections"], offered, f"{load['requests_per_s']:,.0f}"
         latency = (f"{ms:.3f}" if ms else "-" for ms in load["latency_ms"].values())
-        print(row.format(load["backend"], *rates, *latency, load["wrong"], load["lost"]))
+        rows.append((load["backend"], *rates, *latency, load["wrong"], load["lost"]))
+    if loads:
+        print(f"\n{table(rows)}")
+
+
+def _models(folder: Path, backend: str | None) -> "list[Model]":
+    """On the back end that is named, or else on each one that this machine can run."""
+    from server_runtime.model import load_model
+
+    models = [load_model(folder, backend or "onnxruntime")]
+    for name in () if backend else [name for name in PRECISIONS if name != "onnxruntime"]:
+        try:
+            models.append(load_model(folder, name))
+        except UserError as error:
+            note(f"{name} is left out. {error}")
+    return models
 
 
 def main() -> int:
     arguments = _arguments()
     from server_runtime.benchmark.sweep import measure_batch
-    from server_runtime.model import load_model
 
     folder, seconds = arguments.model, arguments.seconds
-    available = PRECISIONS if has_tensorrt() else ["onnxruntime"]
-    names = [arguments.backend] if arguments.backend else available
     results: list[BatchResult] = []
     loads: list[dict[str, Any]] = []
-    for model in [load_model(folder, name) for name in names]:
+    for model in _models(folder, arguments.backend):
         note(f"Sweeping batch sizes on {model.backend.name}.")
         results += (measure_batch(model, batch, seconds / 5) for batch in arguments.batch)
         if not arguments.no_server:
             note(f"Loading a server on {model.backend.name}.")
             loads += server_loads(folder, model, arguments.connections, seconds, arguments.rate)
-    if not arguments.backend and "tensorrt" not in names:
-        note("TensorRT cannot run here and was left out; --backend tensorrt says why.")
 
     if arguments.json:
         print(json.dumps({"results": list(map(asdict, results)), "loads": loads}))

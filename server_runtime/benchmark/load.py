@@ -198,17 +198,10 @@ async def drive(
 
 
 def run_load(
-    url: str,
-    model: Model,
-    *,
-    connections: int = 64,
-    samples_per_packet: int = 1,
-    seconds: float = 2,
-    rate: float | None = None,
-    profiles: Sequence[ServedProfile] | None = None,
+    url: str, model: Model, *, connections: int, seconds: float, rate: float | None = None
 ) -> LoadReport:
-    """Load a server of this model, spreading the connections over these profiles or else all."""
-    pools = [exchanges(model, p, samples_per_packet) for p in profiles or model.profiles]
+    """Load a server of this model with one sample a request, from all of its profiles."""
+    pools = [exchanges(model, profile) for profile in model.profiles]
     return uvloop.run(drive(url, staggered(pools, connections), seconds, rate=rate))
 
 

@@ -153,6 +153,19 @@ def test_each_classifier_gives_pytorchs_logits_on_onnxruntime(tmp_path, spec):
         assert Model(stored.classes, stored.profiles, backend).passes_selftest(TOLERANCE[precision])
 
 
+def test_an_export_names_the_tags_that_it_ends(fleet, tmp_path, capsys):
+    kept, *ended = fleet.profiles
+    for _ in range(2):
+        export_server(fleet, tmp_path / "out")
+    assert not capsys.readouterr().err
+    export_server(dataclasses.replace(fleet, profiles=(kept,)), tmp_path / "out")
+    said = capsys.readouterr().err
+    assert all(f"{each.encoder.tag:06x} ({each.encoder.name})" in said for each in ended)
+    assert "refused" in said and f"{kept.encoder.tag:06x}" not in said
+    (tmp_path / "out" / "server.json").write_text("[")
+    assert export_server(fleet, tmp_path / "out").profiles
+
+
 def test_large_samples_go_in_smaller_batches(tmp_path):
     spec = Architecture("rp-cnn", (2,) * 6).spec(2, (256, 256, 3))
     export_server(random_fleet(16, [(2, 8)], spec), tmp_path / "out")

@@ -129,7 +129,8 @@ class Gpu:
     """tensorrt-rtx really builds its engines; loading one finds the graph that it came from."""
 
     def __init__(self, build_engine):
-        self.driver, self.name, self.fault = Driver(), "Simulated", None
+        self.driver, self.fault = Driver(), None
+        self.name, self.capability = "Simulated", (8, 9)
         self.built, self._build_engine = {}, build_engine
 
     def build_engine(self, graph):
@@ -155,7 +156,7 @@ def install(monkeypatch):
 
     gpu = Gpu(engines.build_engine)
     monkeypatch.setattr(cuda, "_driver", lambda: gpu.driver)
-    monkeypatch.setattr(engines, "gpu_name", lambda: gpu.name)
+    monkeypatch.setattr(engines, "find_gpu", lambda: engines.Gpu(gpu.name, gpu.capability))
     monkeypatch.setattr(engines, "build_engine", gpu.build_engine)
     monkeypatch.setattr(tensorrt_rtx, "Runtime", lambda logger: gpu)
     return gpu

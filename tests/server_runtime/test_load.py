@@ -3,8 +3,10 @@ from dataclasses import replace
 import pytest
 import uvloop
 
+from benchmarks.serving.race import own_lanes
 from benchmarks.serving.soak import soak
-from server_runtime.benchmark.load import drive, exchanges, run_load
+from fewbytes.errors import UserError
+from server_runtime.benchmark.load import drive, exchanges, staggered
 from server_runtime.model import load_model
 from tests.servers import wait_until
 
@@ -14,15 +16,25 @@ def model(export):
     return load_model(export.folder)
 
 
-@pytest.mark.parametrize("options", [{"connections": 1000}, {"samples_per_packet": 300}], ids=str)
-def test_a_sound_server_passes(server, model, options):
+@pytest.mark.parametrize(("connections", "samples"), [(1000, 1), (64, 300)])
+def test_a_sound_server_passes(server, model, connections, samples):
+    scripts = staggered([exchanges(model, each, samples) for each in model.profiles], connections)
+
     def timed_report():
-        report = run_load(server.url, model, seconds=0.2, **options)
+        report = uvloop.run(drive(server.url, scripts, 0.2))
         assert report.right >= report.connections and (report.wrong, report.lost) == (0, 0)
         return report.requests and report  # a busy machine may time no reply in so short a run
 
     report = wait_until(timed_report)
     assert report.requests <= report.right and 0 < report.p50_ms <= report.p99_ms
+
+
+def test_the_race_checks_the_answers_over_http_too(server, model):
+    lane = own_lanes(server, model)[1]
+    assert lane.run(4, 1)[0].right >= 4
+    lane.script = [replace(each, reply=each.reply[:-3] + b"\xff\0\0") for each in lane.script]
+    with pytest.raises(UserError, match="did not answer every request rightly"):
+        lane.run(1, 0.05)
 
 
 def test_a_fixed_rate_sends_just_what_is_due(server, model):

@@ -1,3 +1,4 @@
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
@@ -78,6 +79,16 @@ def test_a_collision_keeps_what_is_in_service_until_it_is_gone(tmp_path, caplog)
     catalog.load()
     assert catalog.routes[tag].folder == tmp_path / "a"
     assert catalog.routes[retrained.case().packet[:3]].folder == tmp_path / "b"
+
+
+def test_each_tag_that_ends_is_logged(tmp_path, caplog):
+    catalog = Catalog([make_export(tmp_path / "server").folder])
+    catalog.load()
+    before = set(catalog.routes)
+    make_export(tmp_path / "server", shapes=SHAPES[:1])
+    catalog.load()
+    named = re.findall(r"No longer serving tag (\w+)", caplog.text)
+    assert len(named) == 2 and set(map(bytes.fromhex, named)) == before - set(catalog.routes)
 
 
 def test_an_export_that_vanishes_stays_in_service(tmp_path):

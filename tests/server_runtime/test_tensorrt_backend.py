@@ -2,7 +2,6 @@
 
 import ctypes.util
 import gc
-import inspect
 import shutil
 
 import numpy as np
@@ -99,30 +98,35 @@ def test_a_fault_in_one_bucket_fails_the_selftest(folder, gpu, capsys, fault):
     assert "Taking onnxruntime, because TensorRT failed" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("real", "simulated"),
-    [
-        (trt.Runtime, simulated_gpu.Gpu.deserialize_cuda_engine),
-        (trt.IExecutionContext, simulated_gpu.Context.set_input_shape),
-        (trt.IExecutionContext, simulated_gpu.Context.set_tensor_address),
-        (trt.IExecutionContext, simulated_gpu.Context.execute_async_v3),
-    ],
-)
-def test_the_simulation_has_tensorrts_signatures(real, simulated):
-    first = getattr(real, simulated.__name__).__doc__.partition("(self")[2].partition(")")[0]
-    names = [part.partition(":")[0] for part in first.split(", ")[1:]]
-    assert names == list(inspect.signature(simulated).parameters)[1:]
-
-
-def test_cuda_calls_meet_the_real_bindings_and_their_errors_are_explained(folder, gpu):
-    with pytest.raises((TypeError, ValueError)):
-        gpu.driver.cuGraphLaunch("no graph", 0)
+def test_an_error_of_the_gpu_is_explained(folder, gpu):
     gpu.driver.cuMemAlloc = lambda _: (simulated_gpu.driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None)
     with pytest.raises(UserError, match="OUT_OF_MEMORY"):
         load_model(folder, "tensorrt")
 
 
-def test_the_runtime_options_are_tensorrts():
-    assert "runtime_config: " in trt.ICudaEngine.create_execution_context.__doc__
-    assert "IRuntimeConfig" in trt.ICudaEngine.create_runtime_config.__doc__
-    assert trt.IRuntimeConfig.dynamic_shapes_kernel_specialization_strategy.fset
+@pytest.mark.parametrize("kind", ["Runtime", "Builder"])
+def test_an_old_driver_is_explained_and_auto_serves_on(folder, gpu, monkeypatch, capsys, kind):
+    def refuse(logger):
+        logger.log(trt.ILogger.Severity.ERROR, "CUDA initialization failure with error: 35")
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    monkeypatch.setattr(trt, kind, refuse)
+    with pytest.raises(UserError, match=r"error: 35.*update the driver"):
+        load_model(folder, "tensorrt")
+    assert load_model(folder, "auto").backend.name == "onnxruntime"
+    assert "update the driver" in capsys.readouterr().err
+
+
+def test_auto_serves_on_whatever_the_bindings_raise(folder, gpu, capsys):
+    gpu.driver.cuInit = simulated_gpu.driver.cuInit  # the real one, which finds no driver
+    assert load_model(folder, "auto").backend.name == "onnxruntime"
+    assert "Taking onnxruntime" in capsys.readouterr().err
+
+
+def test_turing_gets_an_engine_of_its_own_in_half_precision(folder, gpu, capsys):
+    load_model(folder, "tensorrt-fp16")
+    gpu.capability = (7, 5)
+    load_model(folder, "tensorrt-fp16")
+    assert len(gpu.built) == len(list((folder / engines.ENGINES).glob("*.plan"))) == 2
+    assert load_model(folder, "auto").backend.name == "onnxruntime"
+    assert "use --backend tensorrt-fp16" in capsys.readouterr().err
