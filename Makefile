@@ -32,10 +32,13 @@ lint: .venv/installed-test
 	$(INSTALL) --editable '.[test]'
 	touch $@
 
-# tflite-runtime's last release needs Python 3.11 and numpy 1, so it lives apart.
-.venv-tflite/installed:
+# tflite-runtime's last release, and a TFLite Micro as old as Arduino's, need Python 3.11 and numpy 1,
+# so they live apart. The second names TensorFlow as a dependency, which the tests do not need.
+.venv-tflite/installed: Makefile
 	if [ "$$(uname)" = Linux ] && python3.11 -c '' 2>/dev/null; then \
 		python3.11 -m venv .venv-tflite && \
-		.venv-tflite/bin/pip install --disable-pip-version-check tflite-runtime==2.14.0 numpy==1.26.4 && \
+		.venv-tflite/bin/pip install --disable-pip-version-check --no-deps \
+			numpy==1.26.4 tflite-runtime==2.14.0 \
+			"tflite-micro==0.dev20231115234459; platform_machine == 'x86_64'" && \
 		touch $@; \
-	else echo "No Python 3.11 on Linux here: the tflite-runtime tests will skip."; fi
+	else echo "No Python 3.11 on Linux here: the tests of the old TFLite runtimes will skip."; fi

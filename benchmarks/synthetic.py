@@ -1,8 +1,11 @@
 """Untrained encoders and fleets of any size, for measuring and testing what does not learn."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fewbytes.encoder import Encoder, profile_name
 from fewbytes.preparation import Preparation
@@ -19,6 +22,19 @@ def random_encoder(m: int, d: int, bits: int = 8, *, classes: int = 10, seed: in
     projection = quantise(weights, 128 - 127.5 * weights.sum(axis=1), x)
     names = tuple(map(str, range(classes)))
     return Encoder(profile_name(d, bits), Preparation.of_bytes((m,)), projection, bits, names)
+
+
+def noise_windows(shape: tuple[int, ...], kind: str, swells: bool = False) -> NDArray[Any]:
+    """32 windows of noise that fill a fair part of the kind's range."""
+    noise = np.random.default_rng(0).normal(size=(32, *shape))
+    if swells:
+        noise = (noise.T * np.hanning(shape[0])[:, None] ** 2).T
+    centre, spread = {"uint8": (128, 20), "int32": (0, 1e8)}.get(kind, (0, 2000))
+    return np.asarray(centre + spread * noise, kind)
+
+
+def encoder_for(preparation: Preparation, d: int = 16) -> Encoder:
+    return replace(random_encoder(preparation.m, d), preparation=preparation)
 
 
 def random_fleet(

@@ -13,8 +13,18 @@ from benchmarks.kernels import cores
 from benchmarks.synthetic import random_encoder
 from fewbytes.packet import build_packet
 from fewbytes.packing import pack
+from tests.parity.probes import ordinary_inputs
+from train.fleet import ClassifierSpec, Fleet, Profile
 
 UBSAN = ("-O1", "-fsanitize=undefined,address", "-fno-sanitize-recover=all")
+USUAL_CORES = {
+    "portable": "host",
+    "cortex-m0": "cortex-m0",
+    "cortex-m0-small": "cortex-m0",
+    "cortex-m4": "cortex-m4",
+    "cortex-m55": "cortex-m55",
+    "raspberry-pi": "cortex-a53",
+}
 
 
 def need(*tools):
@@ -33,11 +43,20 @@ def encoder_of(projection, bits=8):
     return replace(random_encoder(projection.m, 1, bits), projection=projection)
 
 
-def answers_of(encoder, folder, requests, target="portable", core="host", flags=("-O2",)):
+def fleet_of(*encoders, **training):
+    """As much of a fleet as a device export reads."""
+    profiles = tuple(Profile(each, None, None, training=training) for each in encoders)
+    classes = encoders[0].classes
+    return Fleet(classes, encoders[0].preparation, ClassifierSpec(len(classes)), {}, profiles)
+
+
+def answers_of(
+    encoder, folder, requests, target="portable", core="host", flags=("-O2",), max_flash=None
+):
     """Runs the self-test and then these requests: see benchmarks/kernels/driver.c."""
     core = cores.CORES[core]
     need(*core.missing_tools)
-    cores.write_profile(encoder, target, folder)
+    cores.write_profile(encoder, target, folder, max_flash)
     output = cores.run(core, cores.build(core, folder, flags), b"".join(requests))
     answers = cores.parse_answers(output, encoder)
     assert len(answers) == len(requests)
@@ -51,6 +70,18 @@ def assert_answers(answers, encoder, x):
     payloads = pack(z, encoder.bits)
     packets = [build_packet(encoder.tag, n, row.tobytes()) for n, row in enumerate(payloads)]
     assert [packet.tobytes() for packet in answers["packet"]] == packets
+
+
+def check_projection(encoder, folder, x=None, **options):
+    """Whole and streamed, at every alignment, in pieces that start and end all over the blocks."""
+    x = ordinary_inputs(encoder) if x is None else x
+    pieces = [0, 1, 0, 7, 0, 28, 0, 45, x.shape[1]]
+    requests = [
+        cores.request(row, pieces[n % len(pieces)], n % 16) for n, row in enumerate([*x, *x])
+    ]
+    answers = answers_of(encoder, folder, requests, **options)
+    assert_answers(answers, encoder, np.concatenate([x, x]))
+    return answers
 
 
 def assert_selftest_notices(place, core, folder):

@@ -37,9 +37,7 @@ _CMSIS_NN = {
 
 def _table(results: list[dict[str, Any]]) -> str:
     rows = [[key.replace("_", " ") for key in results[0]]]
-    rows += [["-" if value is None else str(value) for value in r.values()] for r in results]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
+    return cli.table(rows + [["-" if v is None else v for v in r.values()] for r in results])
 
 
 def main() -> None:
@@ -60,7 +58,7 @@ def main() -> None:
 
     from benchmarks.kernels.cores import CORES
     from benchmarks.kernels.measure import measure
-    from benchmarks.kernels.spectra import WINDOWS, measure_spectrum, noise_windows
+    from benchmarks.kernels.spectra import WINDOWS, measure_spectrum
     from benchmarks.synthetic import random_encoder
 
     runs = [(target, core) for target, core in _RUNS if target in args.target]
@@ -69,7 +67,7 @@ def main() -> None:
     if args.spectrum:
         # The portable and both Cortex-M0 targets have the same spectrum.
         runs = [run for run in runs if run[0] not in ("portable", "cortex-m0-small")] or runs[:1]
-        jobs = [partial(measure_spectrum, noise_windows(*w), *r) for w in WINDOWS for r in runs]
+        jobs = [partial(measure_spectrum(*w), *r) for w in WINDOWS for r in runs]
     else:
         jobs = [partial(measure, random_encoder(m, d), *run) for m, d in shapes for run in runs]
     cli.note(f"Building and tracing {len(jobs)} kernels.")

@@ -80,8 +80,10 @@ def parse_answers(output: bytes, encoder: Encoder) -> NDArray[np.void]:
     return np.frombuffer(output, np.dtype(fields))
 
 
-def write_profile(encoder: Encoder, target: str, folder: Path) -> None:
-    write_c_library(encoder, folder, target, "profile", tflite=b"\0")
+def write_profile(
+    encoder: Encoder, target: str, folder: Path, max_flash: int | None = None
+) -> None:
+    write_c_library(encoder, folder, target, "profile", b"\0", max_flash)
 
 
 def build(core: Core, folder: Path, flags: Sequence[str] = ("-O2",)) -> Path:

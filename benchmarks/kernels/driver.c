@@ -39,6 +39,8 @@ static union {
 static profile_stream stream;
 #ifdef PROFILE_HAS_SPECTRUM
 static uint8_t x[PROFILE_M];
+#endif
+#ifdef PROFILE_HAS_FRONT_END
 #define SCRATCH &stream
 #else
 #define SCRATCH

@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.kernels import cores
 from benchmarks.kernels.cycles import MODELLED_CORES, model_cycles
 from export.device.kernels import plan_kernel
+from export.device.targets import TARGETS
 from fewbytes.encoder import Encoder
 from fewbytes.projection import Projection
 
@@ -54,6 +55,7 @@ def code_bytes(core: cores.Core, folder: Path) -> int:
 def measure(encoder: Encoder, target: str, core_name: str) -> dict[str, Any]:
     core, projection = cores.CORES[core_name], encoder.projection
     assert isinstance(projection, Projection)
+    kernel = plan_kernel(encoder, TARGETS[target])
     x = np.random.default_rng(0).integers(0, 256, projection.m, dtype=np.uint8)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -79,5 +81,6 @@ def measure(encoder: Encoder, target: str, core_name: str) -> dict[str, Any]:
             "modelled_cycles": cycles,
             "code_bytes": code_bytes(core, folder),
             "stack_bytes": 4 * int(answers["stack_words"].max()) or None,  # Cortex-M only
-            "weight_bytes": plan_kernel(projection, target).weight_bytes,
+            "weight_bytes": kernel.weight_bytes,
+            "constant_bytes": kernel.flash_bytes,
         }

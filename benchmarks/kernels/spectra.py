@@ -1,7 +1,6 @@
 """What the log spectrum costs, for the kinds of window that it is meant for."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,10 @@ from numpy.typing import NDArray
 
 from benchmarks.kernels import cores
 from benchmarks.kernels.measure import STREAMED_PIECE, code_bytes, traced
-from benchmarks.synthetic import random_encoder
-from export.device.spectrum_costs import spectrum_instructions, spectrum_ram_bytes
-from fewbytes.encoder import Encoder
-from fewbytes.preparation import Preparation, describe_shape
+from benchmarks.synthetic import encoder_for, random_encoder
+from export.device.costs import front_end_costs
+from export.device.targets import TARGETS
+from fewbytes.preparation import describe_shape
 from train.scaling import choose_preparation
 
 # shape, kind, and whether the signal swells and fades within the window
@@ -26,22 +25,9 @@ WINDOWS = [
 ]
 
 
-def noise_windows(shape: tuple[int, ...], kind: str, swells: bool = False) -> NDArray[Any]:
-    """32 windows of noise that fill a fair part of the kind's range."""
-    noise = np.random.default_rng(0).normal(size=(32, *shape))
-    if swells:
-        noise = (noise.T * np.hanning(shape[0])[:, None] ** 2).T
-    centre, spread = {"uint8": (128, 20), "int32": (0, 1e8)}.get(kind, (0, 2000))
-    return np.asarray(centre + spread * noise, kind)
-
-
-def encoder_for(preparation: Preparation, d: int = 16) -> Encoder:
-    return replace(random_encoder(preparation.m, d), preparation=preparation)
-
-
 def measure_spectrum(windows: NDArray[Any], target: str, core_name: str) -> dict[str, Any]:
     core, preparation = cores.CORES[core_name], choose_preparation(windows, spectrum=True)
-    encoder = encoder_for(preparation)
+    encoder, modelled = encoder_for(preparation), front_end_costs(preparation, TARGETS[target])
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         cores.write_profile(random_encoder(preparation.m, encoder.d), target, folder)
@@ -59,8 +45,8 @@ def measure_spectrum(windows: NDArray[Any], target: str, core_name: str) -> dict
             "kind": preparation.kind,
             "m": preparation.m,
             "instructions": len(calls["profile_spectrum_feed"]),
-            "modelled_instructions": spectrum_instructions(preparation, target),
+            "modelled_instructions": modelled["spectrum_instructions"],
             "code_bytes": code_bytes(core, folder) - plain_bytes,
             "table_bytes": preparation.flash_bytes,
-            "ram_bytes": spectrum_ram_bytes(preparation),
+            "ram_bytes": preparation.costs.ram_bytes,
         }

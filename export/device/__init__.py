@@ -16,10 +16,18 @@ def export_device(
     c_name: str | None = None,
 ) -> dict[str, Any]:
     """Write the export of a profile, or of the one so named, and return its costs and errors."""
+    from export.device.c_source import default_c_name
     from export.device.folder import write_device_folder
 
     if isinstance(profile, str):
         profile = fleet.profile(profile)
+    if c_name is None:
+        c_name = default_c_name(profile.name, [each.name for each in fleet.profiles])
     return write_device_folder(
-        profile.encoder, Path(out), target=target, c_name=c_name, metrics=profile.metrics
+        profile.encoder,
+        Path(out),
+        target=target,
+        c_name=c_name,
+        metrics=profile.metrics,
+        max_flash=profile.training.get("max_flash"),
     )

@@ -13,16 +13,17 @@ def _summary(report: dict[str, Any]) -> str:
     lines = ["Profile {profile} for {target}, in {out}", "  input          {input}"]
     if "c_name" in report:  # the raw profile has no C
         lines += [
+            "  C identifiers  start with {c_name}",
             "  flash          {flash_bytes:,} bytes of constants, plus code; "
             "model.tflite is {tflite_bytes:,}",
             "  RAM            {ram_bytes:,} bytes while streaming, plus stack; no heap",
         ]
-    if "spectrum_instructions" in report:
+    if "front_end_instructions" in report:
         core = " on a Cortex-M0" if report["target"] == "portable" else ""
         lines += [
-            "  spectrum       {spectrum_flash_bytes:,} of that flash and {spectrum_ram_bytes:,} of "
-            "that RAM, plus up to {spectrum_code_bytes:,} bytes of code;",
-            "                 about {spectrum_instructions:,} instructions a sample"
+            "  front end      {front_end_flash_bytes:,} of that flash and {front_end_ram_bytes:,} "
+            "of that RAM, plus up to {front_end_code_bytes:,} bytes of code;",
+            "                 about {front_end_instructions:,} instructions a sample"
             + f"{core} (modelled);",
             "                 model.tflite takes its {x_bytes:,} bytes, not raw readings",
         ]
@@ -57,7 +58,8 @@ def _parser() -> cli.Parser:
         choices=TARGETS,
         default="portable",
         metavar="TARGET",
-        help=", ".join(f"{name} ({use})" for name, use in TARGETS.items()) + "; default: portable",
+        help=", ".join(f"{name} ({row.summary})" for name, row in TARGETS.items())
+        + "; default: portable",
     )
     parser.add_argument("--name", help="starts every C identifier (default: fewbytes_PROFILE)")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")

@@ -1,21 +1,23 @@
 """A profile as a C library, for CMake, Arduino and PlatformIO. The text is in templates/."""
 
+import math
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 import fewbytes
+from export.device.costs import device_costs
 from export.device.kernels import plan_kernel
-from export.device.selftest import firmware_selftest
-from export.device.spectrum_costs import spectrum_ram_bytes
+from export.device.selftest import firmware_selftest, steered_noise
+from export.device.targets import PORTABLE, find_target
+from export.device.tflite import arena_bytes
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
-from fewbytes.front_ends.spectrum import MANTISSAS
 from fewbytes.packet import max_samples
 from fewbytes.preparation import describe_shape
 from fewbytes.projection import Projection
@@ -28,8 +30,9 @@ _LIBRARY = ("src/*", "CMakeLists.txt*", "library.*", "examples/SerialSensor/*")
 _BARE_METAL = "examples/BareMetal/*"
 
 
-def _literals(array: NDArray[Any]) -> str:
+def _literals(values: ArrayLike) -> str:
     """The inside of a C initialiser."""
+    array = np.asarray(values)
     form = _LITERALS.get(array.dtype.name, " %d,")
     count = 16 if array.itemsize == 1 else 8
     lines = (array[start : start + count].tolist() for start in range(0, len(array), count))
@@ -54,12 +57,32 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(literals=_literals, assembly=_assembly)
+    environment.filters.update(literals=_literals, assembly=_assembly, product=math.prod)
     return environment
 
 
+def default_c_name(name: str, fleet_names: Iterable[str] = ()) -> str:
+    """The start of a profile's identifiers, which no other profile of its fleet shares.
+
+    C has no -, so a-b and a_b would meet. Each such twin gets a number whose binary digits say
+    which of its _ stand for a -.
+    """
+    plain = name.replace("-", "_")
+    if all(
+        other == name or other.replace("-", "_").upper() != plain.upper() for other in fleet_names
+    ):
+        return f"fewbytes_{plain}"
+    dashes = sum(1 << at for at, mark in enumerate(re.findall("[-_]", name)) if mark == "-")
+    return f"fewbytes{dashes}_{plain}"
+
+
 def write_c_library(
-    encoder: Encoder, folder: Path, target: str, name: str, tflite: bytes
+    encoder: Encoder,
+    folder: Path,
+    target_name: str,
+    name: str,
+    tflite: bytes,
+    max_flash: int | None = None,
 ) -> dict[str, int]:
     """Write sources whose identifiers all start with name, and return what they cost in memory."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
@@ -67,13 +90,16 @@ def write_c_library(
             f"{name!r} cannot start a C identifier; give a --name of letters, digits and _."
         )
     assert isinstance(encoder.projection, Projection)
-    preparation, kernel = encoder.preparation, plan_kernel(encoder.projection, target)
-    spectrum = preparation.spectrum
+    preparation, target = encoder.preparation, find_target(target_name)
+    kernel = plan_kernel(encoder, target, max_flash)
+    known_input = steered_noise(encoder.projection)[:1]
     context = {
         "name": name,
         "NAME": name.upper(),
         "version": fewbytes.__version__,
         "target": target,
+        "target_name": target_name,
+        "is_portable": kernel.method is PORTABLE,
         "encoder": encoder,
         "preparation": preparation,
         "kernel": kernel,
@@ -82,25 +108,22 @@ def write_c_library(
         "shape": describe_shape(preparation.shape),
         "max_packet_samples": max_samples(encoder.payload_bytes),
         "reading_type": _READING_TYPES[preparation.kind],
-        "quantises": preparation.scales and not spectrum,
-        "spectrum": spectrum,
+        "scaling": preparation.scaling,
+        "front_ends": preparation.front_ends,
+        "quantises": preparation.scaling and not preparation.front_ends,
         "x_shape": describe_shape(preparation.x_shape),
-        "channels": len(preparation.low),
-        "holds_levels": np.dtype(preparation.kind).itemsize == 4,  # which then cost no more RAM
-        "mantissas": MANTISSAS,
-        "edges": np.array(spectrum.edges if spectrum else ()),
         "is_float": preparation.kind == "float32",
         "selftest": firmware_selftest(encoder),
         "tflite": np.frombuffer(tflite, np.uint8),
+        "arena_bytes": arena_bytes(encoder.projection),
+        "known_input": known_input[0],
+        "known_output": encoder.projection(known_input)[0],
     }
-    for pattern in _LIBRARY if target == "raspberry-pi" else (*_LIBRARY, _BARE_METAL):
+    for pattern in (*_LIBRARY, _BARE_METAL) if target.board else _LIBRARY:
         for path in _TEMPLATES.glob(pattern):
             source = path.relative_to(_TEMPLATES).as_posix()
             written = folder / source.removesuffix(".jinja").replace("NAME", name)
             written.parent.mkdir(parents=True, exist_ok=True)
             text = _environment().get_template(source).render(context)
             written.write_bytes(text.encode())
-    return {
-        "flash_bytes": kernel.weight_bytes + 8 * encoder.d + preparation.flash_bytes,
-        "ram_bytes": 4 * encoder.d + 4 + spectrum_ram_bytes(preparation),
-    }
+    return device_costs(encoder, target, kernel)

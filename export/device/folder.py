@@ -4,9 +4,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from export.device.c_source import write_c_library
+from export.device.c_source import default_c_name, write_c_library
 from export.device.selftest import with_selftest
-from export.device.spectrum_costs import spectrum_report
 from export.device.tflite import tflite_model
 from fewbytes import device_model, storage
 from fewbytes.encoder import Encoder
@@ -55,9 +54,10 @@ def write_device_folder(
     target: str = "portable",
     c_name: str | None = None,
     metrics: Metrics | None = None,
+    max_flash: int | None = None,
 ) -> dict[str, Any]:
     """Replace out in one step, and return the report that device.json also holds."""
-    c_name = f"fewbytes_{encoder.name.replace('-', '_')}" if c_name is None else c_name
+    c_name = default_c_name(encoder.name) if c_name is None else c_name
     projection, tflite = encoder.projection, tflite_model(encoder.projection)
     if isinstance(projection, Identity) and target not in ("portable", "raspberry-pi"):
         raise UserError(
@@ -68,8 +68,7 @@ def write_device_folder(
         report: dict[str, Any] = {"target": target, "multiply_adds": 0}
         if not isinstance(projection, Identity):
             report |= {"c_name": c_name, "multiply_adds": projection.weights.size}
-            report |= write_c_library(encoder, stage, target, c_name, tflite)
-            report |= spectrum_report(encoder.preparation, target)
+            report |= write_c_library(encoder, stage, target, c_name, tflite, max_flash)
         report |= {
             "tflite_bytes": len(tflite),
             "input": _describe_input(encoder.preparation),

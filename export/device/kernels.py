@@ -5,17 +5,19 @@ one or more tiles, and a tile is what one function in templates/kernels/ multipl
 """
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from export.device.targets import PORTABLE, Method, Target
+from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
 from fewbytes.projection import Projection
 
-Weights = NDArray[np.int32]  # [rows, columns], the columns padded to whole blocks
+Weights = NDArray[np.int32]  # [rows, columns], the columns in whole blocks
 Layout = Callable[[Weights], NDArray[Any]]
 
 _MAX_SPAN_BLOCKS = 256  # cortex-m4 counts the turns of its loop in one byte
@@ -62,32 +64,10 @@ def quads(w: Weights) -> NDArray[np.uint32]:
     return np.array([_lanes(np.array([256 * a + b, 256 * c + d + 128])) for a, b, c, d in fours])
 
 
-@dataclass(frozen=True)
-class Target:
-    template: str
-    group_rows: int
-    block: int  # columns
-    zero: int  # the kernel multiplies by x - zero
-    layouts: tuple[tuple[Layout, int], ...]  # each takes all the rows it can, in multiples of this
-    sums_have_24_bits: bool = False
-
-    @property
-    def has_wide_product(self) -> bool:
-        """Whether one instruction multiplies 32 bits by 32 into 64."""
-        return self.template not in ("portable", "cortex-m0")
-
-
-_TARGETS = {
-    "portable": Target("portable", 4, 1, 0, ((plain, 1),)),
-    "cortex-m0": Target("cortex-m0", 6, 16, 128, ((wide_pairs, 2), (unsigned, 1))),
-    "cortex-m0-small": Target("cortex-m0", 6, 4, 0, ((unsigned, 1),)),
-    "cortex-m4": Target("cortex-m4", 6, 8, 0, ((pairs, 2), (single, 1)), True),
-    "cortex-m55": Target("cortex-m55", 6, 16, 128, ((vectors, 1),)),
-    "raspberry-pi": Target("raspberry-pi", 6, 16, 128, ((vectors, 1),)),
+_LAYOUTS: dict[str, Layout] = {
+    layout.__name__: layout
+    for layout in (plain, vectors, unsigned, wide_pairs, single, pairs, quads)
 }
-# Quads need a pass that sums x, which pays only when many rows share it.
-_MANY_ROWS = 16
-_CORTEX_M4_MANY_ROWS = Target("cortex-m4", 20, 8, 0, ((quads, 4), (pairs, 2), (single, 1)), True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +81,11 @@ class Tile:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    target: Target
-    full_tiles: tuple[Tile, ...]  # of the groups that have target.group_rows rows
+    method: Method
+    full_tiles: tuple[Tile, ...]  # of the groups that have method.group_rows rows
     last_tiles: tuple[Tile, ...]  # of the rows left over
-    bias: NDArray[np.int64]  # makes up for target.zero
+    tail: NDArray[np.int8]  # [d, columns]: those after the last block, where it is not padded
+    bias: NDArray[np.int64]  # makes up for method.zero
     blocks: int
     span: int  # the most blocks that one call may cover
 
@@ -114,20 +95,26 @@ class Kernel:
 
     @property
     def weight_bytes(self) -> int:
-        return sum(tile.weights.nbytes for tile in self.tiles)
+        return sum(tile.weights.nbytes for tile in self.tiles) + self.tail.nbytes
+
+    @property
+    def flash_bytes(self) -> int:
+        """With a bias and a divisor for each row."""
+        return self.weight_bytes + 8 * len(self.bias)
 
 
-def _tiles(groups: Weights, target: Target) -> tuple[Tile, ...]:
+def _tiles(groups: Weights, method: Method) -> tuple[Tile, ...]:
     """Cut up groups of one size: [groups, rows, columns]."""
     tiles, first = [], 0
-    for layout, multiple in target.layouts:
+    for name, multiple in method.layouts.items():
+        layout = _LAYOUTS[name]
         rows = (groups.shape[1] - first) // multiple * multiple
         if rows and len(groups):
             weights = np.array([layout(group[first : first + rows]).ravel() for group in groups])
             # How many times the layout runs through the columns.
             runs = rows if layout is plain else rows // 4 if layout is quads else 1
-            stride = weights.shape[1] * target.block // (runs * groups.shape[2])
-            tiles.append(Tile(layout.__name__, first, rows, weights, stride))
+            stride = weights.shape[1] * method.block // (runs * groups.shape[2])
+            tiles.append(Tile(name, first, rows, weights, stride))
         first += rows
     return tuple(tiles)
 
@@ -140,22 +127,41 @@ def _span_of_24_bits(blocks: Weights) -> int:
     return bisect_left(spans, 2**23, key=lambda n: (totals[:, n:] - totals[:, :-n]).max())
 
 
-def plan_kernel(projection: Projection, target_name: str) -> Kernel:
-    if target_name not in _TARGETS:
-        raise UserError(f"There is no target {target_name}; pick one of {', '.join(_TARGETS)}.")
-    target, d = _TARGETS[target_name], projection.d
-    if target_name == "cortex-m4" and d >= _MANY_ROWS:
-        target = _CORTEX_M4_MANY_ROWS
-    if target_name == "cortex-m0" and d in (1, 3):  # too few pairs to make up for the odd row
-        target = _TARGETS["cortex-m0-small"]
-    w = np.pad(projection.weights, ((0, 0), (0, -projection.m % target.block))).astype(np.int32)
-    columns, full_rows = w.shape[1], d - d % target.group_rows
-    blocks = columns // target.block
+def _lay_out(projection: Projection, method: Method, blocks: int) -> Kernel:
+    """Columns that fall short of these blocks are padded, and any beyond them are the tail."""
+    d, columns = projection.d, blocks * method.block
+    w = np.pad(projection.weights, ((0, 0), (0, method.block)))[:, :columns].astype(np.int32)
+    full_rows = d - d % method.group_rows
     return Kernel(
-        target,
-        _tiles(w[:full_rows].reshape(-1, target.group_rows, columns), target),
-        _tiles(w[None, full_rows:], target),
-        projection.bias + target.zero * w.sum(axis=1, dtype=np.int64),
+        method,
+        _tiles(w[:full_rows].reshape(-1, method.group_rows, columns), method),
+        _tiles(w[None, full_rows:], method),
+        projection.weights[:, columns:],
+        projection.bias + method.zero * w.sum(axis=1, dtype=np.int64),
         blocks,
-        _span_of_24_bits(w.reshape(d, blocks, -1)) if target.sums_have_24_bits else blocks,
+        _span_of_24_bits(w.reshape(d, blocks, -1)) if method.sums_have_24_bits else blocks,
+    )
+
+
+def _kernels(projection: Projection, target: Target) -> Iterator[Kernel]:
+    """From the fastest to those with exactly one byte for each weight."""
+    for method in (*target.methods, PORTABLE):  # the last for a sample shorter than a block
+        if projection.d in method.suits_d:
+            blocks, rest = divmod(projection.m, method.block)
+            if rest:
+                yield _lay_out(projection, method, blocks + 1)
+            if blocks:
+                yield _lay_out(projection, method, blocks)
+
+
+def plan_kernel(encoder: Encoder, target: Target, max_flash: int | None = None) -> Kernel:
+    """The target's fastest kernel with which the library's constants fit in max_flash bytes."""
+    assert isinstance(encoder.projection, Projection)
+    for kernel in _kernels(encoder.projection, target):
+        flash_bytes = kernel.flash_bytes + encoder.preparation.flash_bytes
+        if max_flash is None or flash_bytes <= max_flash:
+            return kernel
+    raise UserError(
+        f"Profile {encoder.name} needs {flash_bytes:,} bytes of flash, over its --max-flash "
+        f"{max_flash:,}; train it again with fewer values."
     )

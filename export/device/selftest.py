@@ -27,7 +27,7 @@ def _noise(label: bytes, rows: int, columns: int) -> NDArray[np.uint8]:
     return np.frombuffer(data, np.uint8).reshape(rows, columns)
 
 
-def _steered_noise(projection: Projection) -> NDArray[np.uint8]:
+def steered_noise(projection: Projection) -> NDArray[np.uint8]:
     """Noise, moved until its outputs lie inside 0..255: a clamped output would hide a fault."""
     weights = projection.weights.astype(np.float64)  # [d, m]
     inverse = np.linalg.pinv(weights @ weights.T, hermitian=True)
@@ -55,7 +55,7 @@ def with_selftest(encoder: Encoder) -> DeviceModel:
     projection = encoder.projection
     extremes = np.repeat(np.array([[0], [255]], np.uint8), projection.m, axis=1)
     if isinstance(projection, Projection):
-        noise = _steered_noise(projection)
+        noise = steered_noise(projection)
     else:
         noise = _noise(b"x", _STEERED_INPUTS, projection.m)
     inputs = np.concatenate([extremes, noise])
@@ -72,7 +72,7 @@ class FirmwareSelftest:
     packet: NDArray[np.uint8]
     readings: NDArray[Any]
     x: NDArray[np.uint8] | None = None
-    spectrum_sums: NDArray[np.int32] | None = None
+    chirp_sums: NDArray[np.int32] | None = None
     noise_step: int = _NOISE_STEP
     level: int = _LEVEL
 
@@ -86,9 +86,9 @@ def firmware_selftest(encoder: Encoder) -> FirmwareSelftest:
     sums = projection.accumulate(x[None])
     packet = build_packet(encoder.tag, 0, pack(sums.astype(np.uint8), encoder.bits).tobytes())
     expected = sums[0], _LEVEL * projection.divisors, np.frombuffer(packet, np.uint8)
-    if preparation.spectrum:
+    if preparation.front_ends:
         sums = projection.accumulate(preparation(_chirp(preparation)))
-        return FirmwareSelftest(*expected, _eighths(preparation).ravel(), spectrum_sums=sums[0])
+        return FirmwareSelftest(*expected, _eighths(preparation).ravel(), chirp_sums=sums[0])
     low, high = (
         np.resize(end, len(x)).astype(float) for end in (preparation.low, preparation.high)
     )

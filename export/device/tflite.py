@@ -1,9 +1,15 @@
-"""A projection as a TFLite flatbuffer: QUANTIZE, FULLY_CONNECTED in int8, QUANTIZE."""
+"""A projection as a TFLite flatbuffer: an int8 CONV_2D of one pixel with m channels.
+
+FULLY_CONNECTED would be the natural operator, but TFLite Micro before late 2024, and so Arduino's
+library, divides all its rows by the first row's divisor and reports no error. CONV_2D has had a
+scale for each row in every release.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import flatbuffers
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
@@ -62,36 +68,52 @@ def _scale(divisor: int) -> float:
     return scale
 
 
+def _operator(code_index: int, inputs: list[int], output: int, **options: Any) -> Any:
+    return _table(
+        schema.OperatorT, opcodeIndex=code_index, inputs=inputs, outputs=[output], **options
+    )
+
+
 def _projecting(projection: Projection) -> _Parts:
     d, m, types = projection.d, projection.m, schema.TensorType
     scales = [_scale(int(divisor)) for divisor in projection.divisors]
     # The runtimes round to the nearest, and the projection rounds down.
     bias = (projection.bias - projection.divisors // 2).astype("<i4")
+    # With -1, an interpreter whose input is resized takes a batch as one row of pixels.
+    shapes = [np.array(shape, "<i4") for shape in ([1, 1, -1, m], [-1, d])]
     tensors = [
         _tensor("x", types.UINT8, [1, m], [1.0], 0),
         _tensor("x_int8", types.INT8, [1, m], [1.0], -128),
-        _tensor("weights", types.INT8, [d, m], scales, 0, buffer=1),
+        _table(schema.TensorT, name="x_shape", type=types.INT32, shape=[4], buffer=3),
+        _tensor("x_pixel", types.INT8, [1, 1, 1, m], [1.0], -128),
+        _tensor("weights", types.INT8, [d, 1, 1, m], scales, 0, buffer=1),
         _tensor("bias", types.INT32, [d], scales, 0, buffer=2),
+        _tensor("z_pixel", types.INT8, [1, 1, 1, d], [1.0], -128),
+        _table(schema.TensorT, name="z_shape", type=types.INT32, shape=[2], buffer=4),
         _tensor("z_int8", types.INT8, [1, d], [1.0], -128),
         _tensor("z", types.UINT8, [1, d], [1.0], 0),
     ]
+    options = _table(schema.Conv2DOptionsT, padding=schema.Padding.VALID, strideW=1, strideH=1)
+    options_type = schema.BuiltinOptions.Conv2DOptions
+    quantize, reshape, convolve = range(3)
     operators = [
-        _table(schema.OperatorT, opcodeIndex=0, inputs=[0], outputs=[1]),
-        _table(
-            schema.OperatorT,
-            opcodeIndex=1,
-            inputs=[1, 2, 3],
-            outputs=[4],
-            builtinOptionsType=schema.BuiltinOptions.FullyConnectedOptions,
-            builtinOptions=schema.FullyConnectedOptionsT(),
-        ),
-        _table(schema.OperatorT, opcodeIndex=0, inputs=[4], outputs=[5]),
+        _operator(quantize, [0], 1),
+        _operator(reshape, [1, 2], 3),
+        _operator(convolve, [3, 4, 5], 6, builtinOptionsType=options_type, builtinOptions=options),
+        _operator(reshape, [6, 7], 8),
+        _operator(quantize, [8], 9),
     ]
     codes = [
         _operator_code(schema.BuiltinOperator.QUANTIZE, 1),
-        _operator_code(schema.BuiltinOperator.FULLY_CONNECTED, 4),
+        _operator_code(schema.BuiltinOperator.RESHAPE, 1),
+        _operator_code(schema.BuiltinOperator.CONV_2D, 3),
     ]
-    return tensors, operators, codes, [projection.weights, bias]
+    return tensors, operators, codes, [projection.weights, bias, *shapes]
+
+
+def arena_bytes(projection: Projection) -> int:
+    """Enough for TFLite Micro: two copies of x, the 4 m that CMSIS-NN may ask for, and records."""
+    return 6 * projection.m + 32 * projection.d + 4096
 
 
 def _copying(m: int) -> _Parts:
@@ -101,7 +123,7 @@ def _copying(m: int) -> _Parts:
         _tensor("x_int8", schema.TensorType.INT8, [1, m], [1.0], -128),
         _tensor("z", schema.TensorType.UINT8, [1, m], [1.0], 0),
     ]
-    operators = [_table(schema.OperatorT, inputs=[i], outputs=[i + 1]) for i in (0, 1)]
+    operators = [_operator(0, [i], i + 1) for i in (0, 1)]
     return tensors, operators, [_operator_code(schema.BuiltinOperator.QUANTIZE, 1)], []
 
 

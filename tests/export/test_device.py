@@ -1,6 +1,7 @@
 """python -m export.device, and the folder that it writes."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -9,18 +10,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert import interpreter, schema_py_generated
 
 from benchmarks.synthetic import random_encoder
 from export.device import export_device
 from export.device.__main__ import _summary
 from export.device.folder import write_device_folder
-from export.device.kernels import _TARGETS
-from export.device.targets import TARGETS
 from fewbytes import storage
 from fewbytes.device_model import load_device_model
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
 from fewbytes.reading import Reading
+from tests.parity import run_litert
+from tests.toolchains import fleet_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -78,10 +80,6 @@ def test_a_mistake_is_one_line_and_writes_nothing(options, message, digits_fleet
 def test_a_fleet_with_no_test_part_says_so(digits_fleet, tmp_path):
     report = export_device(digits_fleet, replace(digits_fleet.profiles[0], metrics=None), tmp_path)
     assert "no test part" in _summary(report | {"profile": "d4", "out": "here"})
-
-
-def test_every_target_that_help_lists_has_a_kernel():
-    assert list(TARGETS) == list(_TARGETS)
 
 
 def test_exports_are_reproducible(digits_fleet_dir, digits_fleet, tmp_path):
@@ -184,3 +182,27 @@ def test_a_profile_named_after_a_device_gets_a_valid_c_name(tmp_path):
     report = write_device_folder(replace(random_encoder(8, 2), name="3rd-floor"), tmp_path)
     assert report["c_name"] == "fewbytes_3rd_floor"
     assert "FEWBYTES_3RD_FLOOR_TAG" in (tmp_path / "src/fewbytes_3rd_floor.h").read_text()
+
+
+def test_no_two_devices_share_a_c_prefix_and_one_without_a_twin_keeps_its_own(tmp_path):
+    names = ["a-b", "a_b", "X-y_z", "x_y-z", "x-y-z", "a-b-c"]
+    fleet = fleet_of(*(replace(random_encoder(8, 2), name=name) for name in names))
+    prefixes = [export_device(fleet, name, tmp_path / name)["c_name"] for name in names]
+    assert len({prefix.upper() for prefix in prefixes}) == len(names)
+    assert prefixes[-1] == "fewbytes_a_b_c"
+    assert "fewbytes_a_b" not in prefixes  # an export from before the twin came may have that
+
+
+def test_the_tflite_header_names_the_operators_and_has_a_known_answer(tmp_path):
+    write_device_folder(random_encoder(100, 6), tmp_path)
+    header = (tmp_path / "src/fewbytes_d6_tflite.h").read_text()
+    model = (tmp_path / "model.tflite").read_bytes()
+    names = {code: name for name, code in vars(schema_py_generated.BuiltinOperator).items()}
+    codes = schema_py_generated.ModelT.InitFromPackedBuf(model).operatorCodes
+    used = [names[code.builtinCode].replace("_", "") for code in codes]
+    assert [name.upper() for name in re.findall(r"Add(\w+)\(\)", header)] == used
+    assert f"MicroMutableOpResolver<{len(used)}>" in header
+    arrays = re.findall(r"_known_\w+\[\d+\] = \{(.*?)\}", header, re.DOTALL)
+    x, z = (np.array([int(n, 16) for n in re.findall(r"\w+", text)], np.uint8) for text in arrays)
+    assert ((z > 0) & (z < 255)).all()  # a clamped output would hide a wrong divisor
+    np.testing.assert_array_equal(run_litert.run(interpreter, "BUILTIN_REF", model, x[None])[0], z)

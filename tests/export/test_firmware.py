@@ -5,11 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.kernels.spectra import encoder_for, noise_windows
-from benchmarks.synthetic import random_encoder
+from benchmarks.synthetic import encoder_for, noise_windows, random_encoder
 from edge_runtime.serial_frames import serial_frame
 from export.device.folder import write_device_folder
-from export.device.spectrum_costs import spectrum_ram_bytes
 from fewbytes.packet import build_packet
 from fewbytes.preparation import Preparation
 from tests.toolchains import call, need
@@ -100,4 +98,37 @@ def test_the_sketch_builds_for_an_arduino_uno(kind, spectrum, tmp_path):
     )
     sizes = call("avr-size", build / "SerialSensor.ino.elf").splitlines()[1]
     flash, data, bss = map(int, sizes.split()[:3])
-    assert preparation.m * 6 < flash < 32_256 and data + bss < 512 + spectrum_ram_bytes(preparation)
+    assert preparation.m * 6 < flash < 32_256 and data + bss < 512 + preparation.costs.ram_bytes
+
+
+# Stands in for an Arduino core whose pin sweeps its whole range, 16 steps a sample.
+CORE = """
+#include <cstdint>
+#include <cstdio>
+static int bits = BITS, step;
+static const int A0 = 0;
+static int analogRead(int) { return (step++ << bits) / 16 + (1 << bits) / 16 - 1; }
+#ifdef ARDUINO_ARCH_ESP32
+static void analogReadResolution(int wanted) { bits = wanted; }
+#endif
+static void delay(int) {}
+static struct {
+    void begin(long) {}
+    void write(uint8_t byte) { std::putchar(byte); }
+    void println(const char *text) { std::puts(text); }
+} Serial;
+#include "examples/SerialSensor/SerialSensor.ino"
+int main() { setup(); loop(); }
+"""
+
+
+@pytest.mark.parametrize(("architecture", "bits"), [("AVR", 10), ("ESP32", 12), ("ESP32", 13)])
+def test_the_sketch_maps_the_whole_range_of_the_pin_to_bytes(architecture, bits, tmp_path):
+    need("g++")
+    encoder = random_encoder(16, 4)
+    write_device_folder(encoder, tmp_path)
+    (tmp_path / "core.cpp").write_text(CORE)
+    flags = [f"-DARDUINO_ARCH_{architecture}", f"-DBITS={bits}", "-Isrc"]
+    call("g++", *flags, "core.cpp", *tmp_path.glob("src/*.c"), "-o", "sketch", cwd=tmp_path)
+    payload = encoder.payloads([np.arange(15, 256, 16)]).tobytes()
+    assert call(tmp_path / "sketch") == serial_frame(build_packet(encoder.tag, 0, payload))

@@ -17,40 +17,26 @@ from fewbytes.projection import Projection
 from tests.parity.probes import ordinary_inputs
 from tests.toolchains import (
     UBSAN,
+    USUAL_CORES,
     answers_of,
     assert_answers,
     assert_selftest_notices,
     avr_answers,
     call,
+    check_projection,
     encoder_of,
     need,
 )
 
-USUAL_CORES = {
-    "portable": "host",
-    "cortex-m0": "cortex-m0",
-    "cortex-m0-small": "cortex-m0",
-    "cortex-m4": "cortex-m4",
-    "cortex-m55": "cortex-m55",
-    "raspberry-pi": "cortex-a53",
-}
 CORTEX_M = ["cortex-m0", "cortex-m0-small", "cortex-m4", "cortex-m55"]
-
-
-def check(encoder, folder, x=None, **options):
-    """Whole and streamed, at every alignment, in pieces that start and end all over the blocks."""
-    x = ordinary_inputs(encoder) if x is None else x
-    pieces = [0, 1, 0, 7, 0, 28, 0, 45, x.shape[1]]
-    requests = [request(row, pieces[n % len(pieces)], n % 16) for n, row in enumerate([*x, *x])]
-    answers = answers_of(encoder, folder, requests, **options)
-    assert_answers(answers, encoder, np.concatenate([x, x]))
-    return answers
 
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("m", "d"), [(1, 1), (15, 4), (64, 6), (131, 11), (300, 23), (96, 48)])
 def test_any_shape_alignment_and_pieces(target, m, d, tmp_path):
-    answers = check(random_encoder(m, d), tmp_path, target=target, core=USUAL_CORES[target])
+    answers = check_projection(
+        random_encoder(m, d), tmp_path, target=target, core=USUAL_CORES[target]
+    )
     if target in CORTEX_M:
         assert 0 < 4 * int(answers["stack_words"].max()) < 256
 
@@ -68,14 +54,14 @@ def test_worst_case_weights_and_inputs_overflow_nothing(target, d, tmp_path):
         encoder = encoder_of(Projection(weights, bias, np.full(d, 2, np.int32)))
         x = np.full((5, m), level, np.uint8)
         assert (encoder.projection(x) == 128).all()
-        check(encoder, tmp_path, x, target=target, core=USUAL_CORES[target])
+        check_projection(encoder, tmp_path, x, target=target, core=USUAL_CORES[target])
 
 
 def test_small_weights_over_more_blocks_than_the_m4_loop_can_count(tmp_path):
     weights = np.random.default_rng(0).integers(-1, 2, (3, 4500), dtype=np.int8)
     projection = Projection(weights, np.zeros(3, np.int32), np.full(3, 64, np.int32))
-    assert plan_kernel(projection, "cortex-m4").span == 256
-    check(encoder_of(projection), tmp_path, target="cortex-m4", core="cortex-m4")
+    assert plan_kernel(encoder_of(projection), TARGETS["cortex-m4"]).span == 256
+    check_projection(encoder_of(projection), tmp_path, target="cortex-m4", core="cortex-m4")
 
 
 @pytest.mark.parametrize(
@@ -95,7 +81,7 @@ def test_small_weights_over_more_blocks_than_the_m4_loop_can_count(tmp_path):
     ],
 )
 def test_other_cores_and_compiler_flags(target, core, flags, tmp_path):
-    check(random_encoder(203, 23, 5), tmp_path, target=target, core=core, flags=flags)
+    check_projection(random_encoder(203, 23, 5), tmp_path, target=target, core=core, flags=flags)
 
 
 @pytest.mark.parametrize("target", [*CORTEX_M, "raspberry-pi"])
@@ -109,7 +95,7 @@ def test_a_kernel_for_another_core_does_not_compile(target, tmp_path):
 
 @pytest.mark.parametrize("bits", range(1, 9))
 def test_packing_equals_pythons_at_every_width(bits, tmp_path):
-    check(random_encoder(24, 13, bits), tmp_path, flags=UBSAN)
+    check_projection(random_encoder(24, 13, bits), tmp_path, flags=UBSAN)
 
 
 def prepared(kind, ranges, m=48):

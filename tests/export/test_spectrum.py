@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks.kernels import cores
 from benchmarks.kernels.cores import request
-from benchmarks.kernels.spectra import encoder_for, measure_spectrum, noise_windows
+from benchmarks.kernels.spectra import measure_spectrum
+from benchmarks.synthetic import encoder_for, noise_windows
 from export.device.__main__ import _summary
 from export.device.folder import write_device_folder
-from export.device.spectrum_costs import spectrum_ram_bytes
 from fewbytes.projection import Projection
 from tests.parity.probes import raw_inputs
 from tests.toolchains import (
@@ -144,7 +144,7 @@ def test_only_a_whole_finite_sample_finishes_and_the_ram_is_as_reported(tmp_path
     cores.write_profile(encoder, "portable", tmp_path)
     (tmp_path / "src/main.c").write_text(MISCOUNTED)
     call("gcc", *UBSAN, "main.c", "profile.c", "-o", "main", cwd=tmp_path / "src")
-    assert call(tmp_path / "src/main") == b"%d 000010" % spectrum_ram_bytes(encoder.preparation)
+    assert call(tmp_path / "src/main") == b"%d 000010" % encoder.preparation.costs.ram_bytes
 
 
 @pytest.mark.parametrize("place", [r"cosines\[.*\n.*\n +(\d)", r"define FLOOR \d*(\d)"])

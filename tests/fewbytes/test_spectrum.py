@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks.kernels.spectra import encoder_for, noise_windows
+from benchmarks.synthetic import encoder_for, noise_windows
 from fewbytes.errors import UserError
 from fewbytes.front_ends.spectrum import LEVEL_BITS, MAX_FRAME, logarithm
 from fewbytes.preparation import Preparation

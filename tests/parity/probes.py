@@ -36,7 +36,7 @@ def raw_inputs(preparation):
     kind, count, channels = preparation.kind, preparation.raw_count, len(preparation.low)
     limits = np.finfo(kind) if kind == "float32" else np.iinfo(kind)
     time, rng = np.arange(count) // channels, np.random.default_rng(2)
-    frame = preparation.spectrum.frame if preparation.spectrum else 16
+    frame = max((getattr(each, "frame", 16) for each in preparation.front_ends), default=16)
     waves = [time // half % 2 for half in (1, 2, 4, frame // 2)]
     waves += [(time + frame // 4) // (frame // 2) % 2, time == frame // 2, time < 0, time >= 0]
     low, high = (np.resize(end, count).astype(float) for end in (preparation.low, preparation.high))

@@ -1,5 +1,6 @@
 """Every device runtime gives numpy's bytes. Add --fleet DIR to check a fleet of your own."""
 
+import platform
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,8 +9,7 @@ import numpy as np
 import pytest
 
 from benchmarks.kernels.cores import request
-from export.device.spectrum_costs import spectrum_ram_bytes
-from export.device.tflite import tflite_model
+from export.device.tflite import arena_bytes, tflite_model
 from fewbytes.projection import Projection
 from fewbytes.rounding import MAX_DIVISOR, exact_scale
 from tests.parity import run_litert
@@ -25,19 +25,25 @@ def on_litert(kernel_set, projection, x, folder):
     return run_litert.run(interpreter, kernel_set, tflite_model(projection), x)
 
 
-def on_tflite_runtime(projection, x, folder):
-    """One result for each kernel set."""
+def on_an_old_wheel(script, projection, x, folder):
     if not OLD_PYTHON.exists():
-        pytest.skip("tflite-runtime 2.14 needs .venv-tflite, which make test creates")
-    np.savez(folder / "job.npz", model=np.frombuffer(tflite_model(projection), np.uint8), x=x)
-    call(OLD_PYTHON, run_litert.__file__, folder / "job.npz", folder / "z.npy")
+        pytest.skip("the old runtimes need .venv-tflite, which make test creates")
+    model = np.frombuffer(tflite_model(projection), np.uint8)
+    np.savez(folder / "job.npz", model=model, x=x, arena_bytes=arena_bytes(projection))
+    call(OLD_PYTHON, Path(__file__).with_name(script), folder / "job.npz", folder / "z.npy")
     return np.load(folder / "z.npy")
+
+
+def on_old_tflite_micro(projection, x, folder):
+    if platform.machine() != "x86_64":
+        pytest.skip("tflite-micro has wheels only for x86-64")
+    return on_an_old_wheel("run_old_micro.py", projection, x, folder)
 
 
 def on_tflite_micro(projection, x, folder):
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-    arena_bytes = 4 * projection.m + 32 * projection.d + 8192
-    interpreter = runtime.Interpreter.from_bytes(tflite_model(projection), arena_size=arena_bytes)
+    model = tflite_model(projection)
+    interpreter = runtime.Interpreter.from_bytes(model, arena_size=arena_bytes(projection))
     z = []
     for sample in x:
         interpreter.set_input(sample[None], 0)
@@ -52,8 +58,9 @@ def in_c(projection, x, folder, **options):
 
 TFLITE = {
     **{f"litert-{name}": partial(on_litert, name) for name in run_litert.KERNEL_SETS},
-    "tflite-runtime": on_tflite_runtime,
+    "tflite-runtime": partial(on_an_old_wheel, "run_litert.py"),
     "tflite-micro": on_tflite_micro,
+    "tflite-micro-2023": on_old_tflite_micro,
 }
 RUNTIMES = {
     **TFLITE,
@@ -112,12 +119,12 @@ def test_each_profile_gives_the_reference_bytes(runtime, parity_fleet, tmp_path)
     ],
 )
 def test_raw_readings_go_through_the_same_preparation(target, core, flags, parity_fleet, tmp_path):
-    """Scaling and the spectrum included, once for each preparation in the fleet."""
+    """Scaling and the front ends included, once for each preparation in the fleet."""
     for profile in {p.encoder.preparation: p for p in projecting(parity_fleet)}.values():
         encoder, preparation = profile.encoder, profile.encoder.preparation
         require_fit(partial(in_c, core=core), encoder.projection)
-        if core == "cortex-m0" and spectrum_ram_bytes(preparation) > 8192:
-            pytest.skip("this spectrum does not fit the emulated board")
+        if core == "cortex-m0" and preparation.costs.ram_bytes > 8192:
+            pytest.skip("this front end does not fit the emulated board")
         own = samples_of(parity_fleet, profile).astype(preparation.kind)
         raw = np.concatenate([raw_inputs(preparation), own])
         requests = [request(row, piece=1 + 37 * n % 200) for n, row in enumerate(raw)]
