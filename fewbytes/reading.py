@@ -24,6 +24,7 @@ class Reading:
     rate_hz: float | None = None
     full_scale: float | None = None  # of WAV files and 16-bit pictures
     held_out: bool = False  # whether the test part was taken out of it
+    test_digest: str | None = None  # of that part, for a fleet that keeps no samples to know it by
 
     @property
     def step(self) -> int:

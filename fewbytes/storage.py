@@ -1,17 +1,20 @@
 """Files and folders that appear whole or not at all, and that notice damage when they are read."""
 
 import ctypes
+import filecmp
 import hashlib
+import itertools
 import json
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from fewbytes.cli import note
 from fewbytes.errors import UserError
 
 CHECKSUMS = "SHA256SUMS"  # in the form that `sha256sum --check` reads
@@ -28,7 +31,7 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
     try:
         document: dict[str, Any] = json.loads(path.read_bytes())
         is_kind, is_newer = document["format"] == f"fewbytes-{kind}", document["version"] > version
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise UserError(f"{path} is truncated or damaged; restore it from a copy.") from None
     if not is_kind:
         raise UserError(f"{path} is a {document['format']} file; give a {kind} folder instead.")
@@ -68,9 +71,9 @@ def staged_file(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     try:
         with open(stage, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
-        _sync(stage)
+        sync(stage)
         stage.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     finally:
         stage.unlink(missing_ok=True)
 
@@ -84,12 +87,61 @@ def require_replaceable(folder: Path, marker: str) -> None:
         raise UserError(f"{folder} is replaced as a whole; run this command from outside it.")
 
 
+def _link(source: str | Path, target: str | Path) -> None:
+    """A second name where the disk allows it: nothing is copied, and an open log stays open."""
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:
+        shutil.copy2(source, target, follow_symlinks=False)
+        if not Path(target).is_symlink():
+            sync(Path(target))
+
+
+def link_tree(source: Path, target: Path) -> None:
+    """Have a file or a whole folder at a second place too."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        shutil.copytree(source, target, symlinks=True, copy_function=_link)
+    else:
+        _link(source, target)
+
+
+def keep_users_files(old: Path, stage: Path, skip: Collection[str] = ()) -> None:
+    """Bring over all that was added to the old folder or edited in it, but for the names in skip.
+
+    A file that was edited, or whose name the stage has taken, is kept as NAME.edited.
+    """
+    written = _checksums(old) if (old / CHECKSUMS).is_file() else {}
+    for path in old.rglob("*"):
+        name = path.relative_to(old)
+        target, recorded = stage / name, written.get(name.as_posix())
+        if (
+            name.parts[0] in skip
+            or name == Path(CHECKSUMS)
+            or (path.is_dir() and not path.is_symlink())
+        ):
+            continue
+        if path.is_file() and (
+            (recorded and _digest(path) == recorded)
+            or (target.is_file() and filecmp.cmp(path, target, shallow=False))
+        ):
+            continue
+        if recorded or os.path.lexists(target):
+            names = (Path(f"{name}.edited{count or ''}") for count in itertools.count())
+            kept = next(new for new in names if not os.path.lexists(old / new))
+            note(f"{path} is not as it was written, so it is kept as {kept.name}.")
+            target = stage / kept
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _link(path, target)
+
+
 @contextmanager
-def staged_folder(folder: Path, marker: str, drop: Collection[str] = ()) -> Iterator[Path]:
+def staged_folder(
+    folder: Path, marker: str, carry_over: Callable[[Path, Path], None] = keep_users_files
+) -> Iterator[Path]:
     """Yield an empty folder that takes this one's place, in one step, when the block succeeds.
 
-    Files that the user added to the old folder carry over, but for those under the top-level
-    names in drop.
+    Just before that, carry_over(old, stage) brings over what must not be lost.
     """
     require_replaceable(folder, marker)
     folder = folder.resolve()
@@ -99,11 +151,13 @@ def staged_folder(folder: Path, marker: str, drop: Collection[str] = ()) -> Iter
         yield stage
         _seal(stage)
         if folder.exists():
-            _carry_over(folder, stage, drop)
+            carry_over(folder, stage)
+            for parent, _, _ in os.walk(stage):
+                sync(Path(parent))
             _exchange(stage, folder)
         else:
             stage.rename(folder)
-        _sync(folder.parent)
+        sync(folder.parent)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
 
@@ -136,27 +190,17 @@ def _seal(stage: Path) -> None:
     lines = [f"{_digest(path)}  {path.relative_to(stage).as_posix()}\n" for path in files]
     (stage / CHECKSUMS).write_text("".join(lines), encoding="utf-8")
     for path in (*paths, stage / CHECKSUMS, stage):
-        _sync(path)
+        sync(path)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Put a file, or a folder's list of names, on the disk."""
     if os.name == "posix":  # elsewhere a folder cannot be opened
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _carry_over(old: Path, stage: Path, drop: Collection[str]) -> None:
-    written = _checksums(old) if (old / CHECKSUMS).is_file() else {}
-    for path in old.rglob("*"):
-        name = path.relative_to(old)
-        is_leaf = path.is_symlink() or not path.is_dir()
-        is_users = name.parts[0] not in drop and name.as_posix() not in written
-        if is_leaf and is_users and not (stage / name).exists():
-            (stage / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(path, stage / name, follow_symlinks=False)
 
 
 def _exchange(stage: Path, folder: Path) -> None:

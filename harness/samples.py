@@ -4,13 +4,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from edge_runtime.scale import require_scale
 from fewbytes.cli import note
 from fewbytes.errors import UserError
-from fewbytes.preparation import Preparation
-from train.data.datasets import Arrays, held_out_part, labelled, read_test
+from train.data import copies
+from train.data.datasets import read_again
 from train.fleet import Fleet, Profile, Samples
 
 Paths = str | Path | Mapping[str | None, str | Path] | None  # by profile; the key None is the rest
@@ -36,38 +34,38 @@ def path_of(paths: Paths, name: str) -> str | Path | None:
     return paths.get(name, paths.get(None)) if isinstance(paths, Mapping) else paths
 
 
-class _Source:
-    """A path that is read once, for all the profiles that read it alike."""
+def _held_out(fleet: Fleet, profile: Profile, path: str | Path, whole: Samples) -> Samples | None:
+    """The part that training held out, if this is the data that the profile was trained on.
 
-    def __init__(self, fleet: Fleet, path: str | Path, preparation: Preparation) -> None:
-        self._fleet, self._path, self._preparation = fleet, path, preparation
-        self.whole = self._labelled(read_test(path, preparation.reading))
-        self._held_out: dict[int, Samples | None] = {}  # by seed
+    That is so if the data holds the stored test part. A fleet from split training stores only a
+    digest of it, so the data is split again.
+    """
+    preparation, own = profile.encoder.preparation, fleet.test_of(profile)
+    reading = preparation.reading
+    if not reading.held_out:
+        return None
+    if own and copies.share_found(own.x, whole.x, reading) > 0.5:
+        return own
+    digest = copies.digest(own.x) if own else reading.test_digest
+    seed = (profile if profile.has_own_data else fleet).training["seed"]
+    with suppress(UserError):  # what could not be trained on, such as a single class
+        held = read_again(path, preparation, fleet.classes, "test", seed=seed)
+        if digest:
+            return held if copies.digest(held.x) == digest else None
+        # The first release stored no digest, and chose other recordings.
+        if not reading.window and profile.metrics and profile.metrics.test_samples == len(held):
+            return held
+        note(f"{profile.name} has no record of its data, so all of {path} counts as unseen.")
+    return None
 
-    def _labelled(self, arrays: Arrays) -> Samples:
-        return labelled(*arrays, self._fleet.classes, self._preparation.shape)
 
-    def held_out_for(self, profile: Profile) -> Samples | None:
-        """The part that training held out, if this is the data that the profile was trained on.
-
-        A fleet from split training has neither the path nor the samples, but it knows how many
-        they were and how many it got wrong.
-        """
-        reading, metrics, fleet = self._preparation.reading, profile.metrics, self._fleet
-        if not (reading.held_out and metrics and 1 < len(self.whole) / metrics.test_samples < 16):
-            return None
-        if (seed := profile.training["seed"]) not in self._held_out:
-            self._held_out[seed] = None
-            with suppress(UserError):  # what could not be trained on, such as a single class
-                arrays = held_out_part(self._path, reading, seed)
-                self._held_out[seed] = arrays and self._labelled(arrays)
-        held, own = self._held_out[seed], fleet.test_of(profile)
-        if held is None or len(held) != metrics.test_samples:
-            return None
-        if own is not None:
-            return held if np.array_equal(held.x, own.x) else None
-        wrong = np.sum(fleet.logits(profile, profile.encoder.levels(held.x)).argmax(1) != held.y)
-        return held if abs(wrong - metrics.error_percent * len(held) / 100) < 0.5 else None
+def _read_test(fleet: Fleet, profile: Profile, path: str | Path) -> Samples:
+    preparation = profile.encoder.preparation
+    whole = read_again(Path(path), preparation, fleet.classes, "test")
+    require_scale(preparation.flatten(whole.x), preparation)
+    if held := _held_out(fleet, profile, path, whole):
+        note(f"{profile.name} was trained on {path}, so only the part held out counts.")
+    return held or whole
 
 
 def load_tests(fleet: Fleet, paths: Paths = None, names: Sequence[str] = ()) -> dict[str, Samples]:
@@ -76,20 +74,17 @@ def load_tests(fleet: Fleet, paths: Paths = None, names: Sequence[str] = ()) -> 
     Profiles that are given the same samples get the same object.
     """
     wanted = {fleet.profile(name).name for name in names}
-    tests, sources = dict[str, Samples](), dict[tuple[object, ...], _Source]()
+    tests, read, distinct = dict[str, Samples](), dict[object, Samples](), dict[object, Samples]()
     for profile in fleet.profiles:
         if wanted and profile.name not in wanted:
             continue
-        path, preparation = path_of(paths, profile.name), profile.encoder.preparation
-        if path is not None:
-            if (
-                key := (Path(path).resolve(), preparation.shape, preparation.reading)
-            ) not in sources:
-                sources[key] = _Source(fleet, path, preparation)
-            require_scale(preparation.flatten(sources[key].whole.x), preparation)
-            if held := sources[key].held_out_for(profile):
-                note(f"{profile.name} was trained on {path}, so only the part held out counts.")
-            tests[profile.name] = held or sources[key].whole
+        if (path := path_of(paths, profile.name)) is not None:
+            key = (Path(path).resolve(), profile.name if profile.has_own_data else None)
+            if key not in read:
+                samples = _read_test(fleet, profile, path)
+                values = (samples.x.shape, copies.digest(samples.x), samples.y.tobytes())
+                read[key] = distinct.setdefault(values, samples)
+            tests[profile.name] = read[key]
         elif (own := fleet.test_of(profile)) is not None:
             tests[profile.name] = own
         else:

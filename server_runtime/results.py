@@ -14,7 +14,7 @@ from struct import iter_unpack
 from typing import Protocol
 
 from fewbytes.errors import UserError
-from fewbytes.storage import _sync as sync
+from fewbytes.storage import sync
 from server_runtime.catalog import Route
 
 _LINE_START = b'{"device":"'

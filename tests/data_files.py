@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_runtime.inputs import Reader
+from train.data.datasets import read_again
 from train.scaling import choose_preparation
 
 
@@ -47,6 +48,10 @@ def cbor(value):
 
 def names_of(data, part):
     return [data.classes[y] for y in part.y]
+
+
+def again(data, path, role="train", **options):
+    return read_again(path, edge_reader(data).preparation, data.classes, role, **options)
 
 
 def edge_reader(data):

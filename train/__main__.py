@@ -22,13 +22,22 @@ def _parser() -> cli.Parser:
     )
     add = parser.add_argument
     add("--d", type=int, nargs="+", help="values a sample, for each profile (default: 4 6 10)")
-    add("--bytes", type=int, nargs="+", help="payload sizes; the values and their bits are chosen")
+    add(
+        "--bytes",
+        type=int,
+        nargs="+",
+        help="at most so many; the values and bits are chosen",
+    )
     add("--bits", type=int, nargs="+", help="1 to 8, for all profiles or for each (with --d: 8)")
     add("--raw", action="store_true", help="a profile that sends the whole sample, to compare with")
     add_device_option(parser)
     options.add_projection_options(parser)
     options.add_fitting_options(parser)
-    add("--overwrite", action="store_true", help="replace an existing fleet and its exports")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace a fleet, and keep it in earlier/",
+    )
     add_data_options(parser)
     add_architecture_options(parser)
     return parser
@@ -44,15 +53,16 @@ def main() -> None:
     devices = device_options(args) if args.device else []
 
     from train.fleets import create_fleet
-    from train.store import require_writable
+    from train.store import fleet_lock, require_writable
 
-    require_writable(args.fleet, args.overwrite)
-    if devices:
-        fleet = create_fleet(args.fleet, [device.load(args) for device in devices], **common)
-    else:
-        data = dataset_from_options(args, args.data, args.test)
-        sizes = {"d": args.d, "bits": args.bits, "payload_bytes": args.bytes, "raw": args.raw}
-        fleet = create_fleet(args.fleet, data, **sizes, **common)
+    with fleet_lock(args.fleet):  # refuse before the data is read
+        require_writable(args.fleet, args.overwrite)
+        if devices:
+            fleet = create_fleet(args.fleet, [device.load(args) for device in devices], **common)
+        else:
+            data = dataset_from_options(args, args.data, args.test)
+            sizes = {"d": args.d, "bits": args.bits, "payload_bytes": args.bytes, "raw": args.raw}
+            fleet = create_fleet(args.fleet, data, **sizes, **common)
     options.print_profiles(fleet.profiles, args.json, fleet=str(args.fleet), **fleet.training)
     options.print_next_export(fleet.profiles[len(fleet.profiles) // 2], args.fleet)
 

@@ -29,7 +29,7 @@ def _parser() -> cli.Parser:
     )
     add, size = parser.add_argument, parser.add_mutually_exclusive_group(required=True).add_argument
     size("--d", type=int, help="values a sample")
-    size("--bytes", type=int, help="payload size; the values and their bits are chosen")
+    size("--bytes", type=int, help="a payload of at most so many; the values and bits are chosen")
     add("--bits", type=int, help="of each value, 1 to 8 (with --d: 8)")
     add("--name", help="of a device with --data of its own")
     options.add_projection_options(parser)

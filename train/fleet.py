@@ -52,12 +52,15 @@ class ClassifierSpec:
 class Samples:
     x: NDArray[Any]  # [n, *shape], raw
     y: NDArray[np.int64]  # [n], indices into the classes
+    groups: NDArray[np.int64] | None = None  # [n]; no split parts one. None: each sample is its own
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: NDArray[Any]) -> "Samples":
-        return Samples(self.x[rows], self.y[rows])
+        return Samples(
+            self.x[rows], self.y[rows], None if self.groups is None else self.groups[rows]
+        )
 
 
 @dataclass(frozen=True)
@@ -140,12 +143,14 @@ class Fleet:
     ) -> Profile:
         """The profile of this name, or of d values of these bits, or for this byte budget.
 
-        Of several profiles with that payload size, the budget means the one with the most values.
+        A budget means the largest payload that fits it, and of several the one with most values.
         With no argument at all, a fleet's only profile.
         """
         if payload_bytes is not None:
-            wanted = f"of {payload_bytes} bytes"
-            found = [p for p in self.profiles if p.encoder.payload_bytes == payload_bytes]
+            wanted = f"of at most {payload_bytes} bytes"
+            sizes = [p.encoder.payload_bytes for p in self.profiles]
+            largest = max((size for size in sizes if size <= payload_bytes), default=0)
+            found = [p for p in self.profiles if p.encoder.payload_bytes == largest]
         elif name is not None:
             wanted, found = name, [p for p in self.profiles if p.name == name]
         elif d is not None:

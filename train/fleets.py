@@ -1,6 +1,5 @@
 """Training into a folder: a new fleet, or one more profile for a stored one."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,11 @@ from numpy.typing import ArrayLike
 
 from fewbytes.cli import note
 from fewbytes.errors import UserError
-from fewbytes.preparation import Preparation
-from train.data.datasets import DIGITS, Dataset, labelled, read_source, training_part
+from train.data.datasets import DIGITS, Dataset, read_again
 from train.devices import Device
 from train.fleet import Fleet, Profile, Samples, pick_profile
 from train.model.sizes import Choices, plan_profiles
-from train.store import load_fleet, require_writable, save_fleet, save_profile
+from train.store import fleet_lock, load_fleet, require_writable, save_fleet, save_profile
 
 Data = str | Path | tuple[ArrayLike, ArrayLike] | None  # a path, or samples and labels
 
@@ -35,16 +33,17 @@ def create_fleet(
 ) -> Fleet:
     """Fit a fleet as train.fit or train.fit_devices does, and save it. Call again to resume."""
     folder = Path(folder)
-    require_writable(folder, overwrite)
-    from train.training import fit, fit_devices
+    with fleet_lock(folder):
+        require_writable(folder, overwrite)
+        from train.training import fit, fit_devices
 
-    checkpoint = checkpoint_file(folder, "train")
-    if isinstance(data, Dataset):
-        fleet = fit(data, checkpoint=checkpoint, **settings)
-    else:
-        fleet = fit_devices(data, checkpoint=checkpoint, **settings)
-    save_fleet(fleet, folder, overwrite=overwrite)
-    checkpoint.unlink(missing_ok=True)
+        checkpoint = checkpoint_file(folder, "train")
+        if isinstance(data, Dataset):
+            fleet = fit(data, checkpoint=checkpoint, **settings)
+        else:
+            fleet = fit_devices(data, checkpoint=checkpoint, **settings)
+        save_fleet(fleet, folder, overwrite=overwrite)
+        checkpoint.unlink(missing_ok=True)
     return fleet
 
 
@@ -56,50 +55,34 @@ def add_devices(
 
     folder = Path(folder)
     checkpoint = checkpoint_file(folder, f"add.{devices[0].name}")
-    joined = fit_devices(devices, join=load_fleet(folder), checkpoint=checkpoint, **settings)
-    for profile in joined.profiles:
-        save_profile(profile, joined, folder)
-    checkpoint.unlink(missing_ok=True)
+    with fleet_lock(folder):
+        joined = fit_devices(devices, join=load_fleet(folder), checkpoint=checkpoint, **settings)
+        for profile in joined.profiles:
+            save_profile(profile, joined, folder)
+        checkpoint.unlink(missing_ok=True)
     return joined.profiles
 
 
-def _without_test_part(samples: Samples, test: Samples | None, preparation: Preparation) -> Samples:
-    """Drop one copy of each test sample, so that the errors stay honest."""
-    if test is None:
-        return samples
-
-    def keys(part: Samples) -> list[int]:
-        rows = zip(preparation(part.x), part.y.tolist(), strict=True)
-        return [hash((row.tobytes(), label)) for row, label in rows]
-
-    tested, kept = Counter(keys(test)), np.ones(len(samples), bool)
-    for row, key in enumerate(keys(samples)):
-        if tested[key]:
-            tested[key] -= 1
-            kept[row] = False
-    if len(np.unique(samples.y[kept])) < 2:
-        raise UserError("Beside the fleet's test part, the data has under two classes; give more.")
-    return samples if kept.all() else samples.take(kept)
-
-
 def training_samples(fleet: Fleet, profile: Profile | None = None, data: Data = None) -> Samples:
-    """What a profile, or else the fleet, was trained on: read again, or taken from data."""
+    """What a profile, or else the fleet, was trained on: read again, or taken from data.
+
+    The samples have their groups, and none of the test part's readings.
+    """
     own = profile if profile and profile.has_own_data else None
-    training = own.training if own else fleet.training
+    training, test = (own.training, own.test) if own else (fleet.training, fleet.test)
     preparation = own.encoder.preparation if own else fleet.preparation
     if data is None:
-        source = training.get("source")
-        if source is None or not (source == DIGITS or Path(source).exists()):
+        data = training.get("source")
+        if data is None or not (data == DIGITS or Path(data).exists()):
             raise UserError(
-                f"The training data is not at {source or 'a known path'}; give it with --data."
+                f"The training data is not at {data or 'a known path'}; give it with --data."
             )
-        data = training_part(source, preparation.reading, training["seed"])
-    elif not isinstance(data, tuple) and preparation.reading.window:
-        # These may be the same recordings, whose windows would overlap those of the test part.
-        data = training_part(data, preparation.reading, training["seed"])
-    x, y = data if isinstance(data, tuple) else read_source(data, preparation.reading)[0]
-    samples = labelled(x, y, fleet.classes, preparation.shape)
-    return _without_test_part(samples, own.test if own else fleet.test, preparation)
+    # A fleet from split training keeps no samples, so only its seed can find the test part.
+    seed = training["seed"] if test is None and preparation.reading.held_out else None
+    samples = read_again(data, preparation, fleet.classes, without=test, seed=seed)
+    if len(np.unique(samples.y)) < 2:
+        raise UserError("Beside the fleet's test part, the data has under two classes; give more.")
+    return samples
 
 
 def _matching_profile(fleet: Fleet, choices: Choices) -> Profile | None:
@@ -128,20 +111,27 @@ def add_profile(
     if (d is None) == (payload_bytes is None):
         raise UserError("A new profile needs a size; give either d or payload_bytes.")
     folder = Path(folder)
-    fleet = load_fleet(folder)
-    (choices,) = plan_profiles(fleet.preparation, d, bits, payload_bytes, max_flash)
-    if profile := _matching_profile(fleet, choices):
-        if progress:
-            note(f"The fleet already has {profile.name}, so the new device can share it.")
-        return profile
-    samples = training_samples(fleet, None, data)
+    with fleet_lock(folder):
+        fleet = load_fleet(folder)
+        (choices,) = plan_profiles(fleet.preparation, d, bits, payload_bytes, max_flash)
+        if profile := _matching_profile(fleet, choices):
+            if progress:
+                note(f"The fleet already has {profile.name}, so the new device can share it.")
+            return profile
+        samples = training_samples(fleet, None, data)
 
-    from train.training import fit_profile
+        from train.training import fit_profile
 
-    checkpoint = checkpoint_file(folder, choices[0].name)
-    profile = fit_profile(
-        fleet, samples, choices, effort=effort, seed=seed, checkpoint=checkpoint, progress=progress
-    )
-    save_profile(profile, fleet, folder)
-    checkpoint.unlink(missing_ok=True)
+        checkpoint = checkpoint_file(folder, choices[0].name)
+        profile = fit_profile(
+            fleet,
+            samples,
+            choices,
+            effort=effort,
+            seed=seed,
+            checkpoint=checkpoint,
+            progress=progress,
+        )
+        save_profile(profile, fleet, folder)
+        checkpoint.unlink(missing_ok=True)
     return profile

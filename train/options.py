@@ -87,14 +87,11 @@ def print_profiles(profiles: Sequence["Profile"], as_json: bool, **more: Any) ->
     if as_json:
         print(json.dumps({**more, "profiles": rows}))
         return
-    width = max(len("profile"), *(len(profile.name) for profile in profiles))
-    print(f"{'profile':<{width}}  values  bits  bytes  tag     test error")
+    lines: list[list[object]] = [["profile", "values", "bits", "bytes", "tag", "test error"]]
     for row in rows:
         error = (
             "{error_percent:.2f}% of {test_samples:,}" if "test_samples" in row else "no test part"
         )
-        print(
-            ("{name:<{0}}  {d:>6} {bits:>5} {payload_bytes:>6}  {tag}  " + error).format(
-                width, **row
-            )
-        )
+        cells = [row[key] for key in ("name", "d", "bits", "payload_bytes", "tag")]
+        lines.append([*cells, error.format(**row)])
+    print(cli.table(lines))

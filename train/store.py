@@ -1,7 +1,13 @@
-"""A fleet on disk. docs/formats.md describes the folder."""
+"""A fleet on disk. docs/reference.md describes the folder."""
 
+import fcntl
 import hashlib
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import numpy as safetensors
 
-from fewbytes import storage
+from fewbytes import cli, storage
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
@@ -21,7 +27,19 @@ DEFAULT_FLEET = Path("fleet")
 FLEET, CLASSIFIER, TEST = "fleet.json", "classifier.safetensors", "test.safetensors"
 PROFILE, WEIGHTS = "profile.json", "weights.safetensors"
 PROFILES, RETIRED, DEVICE, SERVER = "profiles", "retired", "device", "server"
-REPORT = "report.html"
+REPORT, EARLIER = "report.html", "earlier"
+_OF_ONE_FLEET = (
+    FLEET,
+    CLASSIFIER,
+    TEST,
+    storage.CHECKSUMS,
+    PROFILES,
+    RETIRED,
+    DEVICE,
+    SERVER,
+    REPORT,
+)
+_held_locks: set[tuple[int, Path]] = set()  # with the thread that holds each
 
 
 def _write_arrays(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
@@ -58,26 +76,104 @@ def require_writable(folder: Path, overwrite: bool) -> None:
     storage.require_replaceable(folder, FLEET)
 
 
+@contextmanager
+def fleet_lock(folder: Path) -> Iterator[None]:
+    """Refuse every other training of this fleet. The holder may take it again."""
+    place = folder.resolve()
+    path = place.with_name(f".{place.name}.lock")
+    if (holder := (threading.get_ident(), path)) in _held_locks:
+        yield
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which ends with the process
+            if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                raise FileNotFoundError  # its holder has just removed it, and another may follow
+        except (BlockingIOError, FileNotFoundError):
+            raise UserError(
+                f"Another command is training {folder}; wait for it, or give another --fleet."
+            ) from None
+        _held_locks.add(holder)
+        try:
+            yield
+        finally:
+            _held_locks.remove(holder)
+            path.unlink(missing_ok=True)
+
+
+def _sums(folder: Path) -> set[tuple[Path, bytes]]:
+    """These stand for all the stored files of a fleet."""
+    paths = (*folder.glob(storage.CHECKSUMS), *folder.glob(f"{PROFILES}/*/{storage.CHECKSUMS}"))
+    return {(path.relative_to(folder), path.read_bytes()) for path in paths}
+
+
+def _set_aside(earlier: Path, old: Path, stage: Path) -> None:
+    """Keep all of the old fleet at earlier in the stage, unless the stage repeats it exactly.
+
+    Its server export also stays where it is, so that a server goes on serving the old devices.
+    """
+    if _sums(old) and _sums(old) <= _sums(stage):
+        storage.keep_users_files(old, stage)
+        return
+    for name in _OF_ONE_FLEET:
+        if (old / name).exists():
+            storage.link_tree(old / name, stage / earlier / name)
+    storage.keep_users_files(old, stage, skip=set(_OF_ONE_FLEET) - {SERVER})
+
+
+def _tell_of_earlier(earlier: Path, folder: Path, fleet: Fleet) -> None:
+    tags = {}
+    for path in sorted(earlier.glob(f"{PROFILES}/*/{PROFILE}")):
+        with suppress(UserError, KeyError):  # a damaged fleet may be replaced too
+            tags[path.parent.name] = storage.read_json(path, "profile", VERSION)["tag"]
+    staying = {profile.encoder.tag for profile in fleet.profiles}
+    ending = [f"{tag:06x} ({name})" for name, tag in tags.items() if tag not in staying]
+    cli.note(f"The old fleet is kept whole in {earlier}; delete that when no device needs it.")
+    if not ending:
+        return
+    cli.note(
+        f"These tags end: {', '.join(ending)}. Once {folder / SERVER} is exported for the new "
+        "fleet, devices that were flashed with them will be refused. To serve both fleets:"
+    )
+    shared = [name for name, tag in tags.items() if tag in staying]  # a tag is served only once
+    for module, *arguments in (
+        *(("train.profiles", "--fleet", earlier, "--retire", name) for name in shared),
+        ("export.server", "--fleet", earlier),
+        ("export.server", "--fleet", folder),
+        ("server_runtime", "--model", folder / SERVER, "--model", earlier / SERVER),
+    ):
+        cli.note(f"  {cli.command(str(module), *arguments)}")
+
+
 def save_fleet(fleet: Fleet, folder: str | Path, *, overwrite: bool = False) -> None:
-    """Write the fleet in one step. Overwriting also removes the old fleet's exports."""
+    """Write the fleet in one step. One that it overwrites moves, whole, to earlier/NUMBER in it."""
     folder = Path(folder)
-    require_writable(folder, overwrite)
+    with fleet_lock(folder):
+        require_writable(folder, overwrite)
+        taken = [int(path.name) for path in folder.glob(f"{EARLIER}/*") if path.name.isdecimal()]
+        earlier = Path(EARLIER, str(max(taken, default=0) + 1))
+        with storage.staged_folder(folder, FLEET, partial(_set_aside, earlier)) as stage:
+            _write_fleet(fleet, stage)
+        if (folder / earlier).exists():
+            _tell_of_earlier(folder / earlier, folder, fleet)
+
+
+def _write_fleet(fleet: Fleet, stage: Path) -> None:
     digest = _classifier_digest(fleet)
-    derived = (PROFILES, RETIRED, DEVICE, SERVER, REPORT)
-    with storage.staged_folder(folder, FLEET, drop=derived) as stage:
-        fields = {
-            "classifier": asdict(fleet.spec),
-            "classifier_sha256": digest,
-            "has_test": fleet.test is not None,
-            "training": fleet.training,
-            "classes": fleet.classes,
-            "preparation": fleet.preparation.to_json(),
-        }
-        storage.write_json(stage / FLEET, "fleet", VERSION, fields)
-        _write_arrays(stage / CLASSIFIER, fleet.classifier_weights)
-        _write_test(stage, fleet.test)
-        for profile in fleet.profiles:
-            _write_profile(profile, digest, stage)
+    fields = {
+        "classifier": asdict(fleet.spec),
+        "classifier_sha256": digest,
+        "has_test": fleet.test is not None,
+        "training": fleet.training,
+        "classes": fleet.classes,
+        "preparation": fleet.preparation.to_json(),
+    }
+    storage.write_json(stage / FLEET, "fleet", VERSION, fields)
+    _write_arrays(stage / CLASSIFIER, fleet.classifier_weights)
+    _write_test(stage, fleet.test)
+    for profile in fleet.profiles:
+        _write_profile(profile, digest, stage)
 
 
 def save_profile(profile: Profile, fleet: Fleet, folder: Path) -> None:

@@ -72,8 +72,8 @@ def test_needs_only_the_fleet_and_ignores_its_exports(digits_fleet_dir, digits_f
         assert sum(row["wrong_by_class"]) == row["wrong"]
 
     # The page does not disturb the fleet, and does not outlive it.
-    save_fleet(load_fleet(fleet), fleet, overwrite=True)
-    assert not (fleet / "report.html").exists()
+    save_fleet(replace(load_fleet(fleet), test=None), fleet, overwrite=True)
+    assert not (fleet / "report.html").exists() and (fleet / "earlier/1/report.html").exists()
 
 
 def test_another_test_set_of_any_size(digits_fleet, tmp_path, monkeypatch):

@@ -1,10 +1,11 @@
+import os
+
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from fewbytes.errors import UserError
-from train.data.datasets import from_arrays, load_dataset, stratified_folds
+from tests.data_files import text_of, written
+from train.data.datasets import from_arrays, load_dataset
 
 X, Y = np.arange(48.0).reshape(8, 6), np.arange(8) % 2
 
@@ -15,14 +16,6 @@ def test_the_digits_lose_a_stratified_quarter():
     tested, trained = np.bincount(data.test.y), np.bincount(data.train.y)
     assert np.abs(tested - (tested + trained) / 4).max() < 1
     assert not np.array_equal(load_dataset(seed=1).test.x, data.test.x)
-
-
-@given(st.lists(st.integers(0, 5), min_size=1, max_size=60), st.integers(2, 5), st.integers(0, 9))
-def test_no_fold_takes_all_of_a_class(labels, folds, seed):
-    y = np.array(labels)
-    fold = stratified_folds(y, folds, seed)
-    for held in range(folds):
-        assert set(y[fold != held]) == set(y)
 
 
 @pytest.mark.parametrize("dtype", [int, float, object])
@@ -48,9 +41,42 @@ def test_numbered_classes_keep_their_order(dtype):
         ({"shape": (2, 2)}, "has 6 values but"),
         ({"test": (X[:, :5], Y)}, "has 5 values but"),
         ({"test": (X, Y + 1)}, "Class '2'"),
+        ({"groups": Y[:7]}, "8 samples but 7 groups"),
+        ({"y": np.array([b"caf\xe9", b"bar"] * 4)}, "not UTF-8"),
         ({"seed": -1}, "not negative"),
     ],
 )
 def test_bad_data_is_named(arguments, message):
     with pytest.raises(UserError, match=message):
         from_arrays(**{"x": X, "y": Y} | arguments)
+
+
+def test_a_class_folder_whose_name_is_not_utf_8(tmp_path):
+    for name in ("bar", os.fsdecode(b"caf\xe9")):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "0.npy", X[0])
+    with pytest.raises(UserError, match=r"'caf.udce9' is not UTF-8"):
+        load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("window", [None, 1])
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (np.arange(200) / 7, None),
+        (np.arange(200) % 40 / 10, None),
+        (np.arange(200) * 13, None),
+        (np.arange(200) % 40, 40),
+        (np.arange(200) % 40 * 1.0, 40),
+        (np.arange(200) % 3 * 0.007, 3),
+    ],
+)
+def test_measurements_are_no_label_but_class_numbers_are(tmp_path, labels, classes, window):
+    rows = [("a", "b", "heat"), *((at, at % 7, label) for at, label in enumerate(labels))]
+    asked = {"label": "heat", "columns": ["a", "b"], "window": window}
+    path = written(tmp_path / "t.csv", text_of(rows))
+    if classes:
+        assert len(load_dataset(path, **asked).classes) == classes
+    else:
+        with pytest.raises(UserError, match="is a measurement"):
+            load_dataset(path, **asked)

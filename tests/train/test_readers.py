@@ -5,8 +5,8 @@ import pytest
 from scipy import io, sparse
 
 from fewbytes.errors import UserError
-from tests.data_files import assert_edge_agrees, idx, on_the_edge
-from train.data.datasets import load_dataset, training_part
+from tests.data_files import again, assert_edge_agrees, idx, on_the_edge
+from train.data.datasets import load_dataset
 
 X = np.random.default_rng(0).integers(0, 256, (12, 4, 5), dtype=np.uint8)
 Y = np.arange(12, dtype=np.uint8) % 3
@@ -176,7 +176,7 @@ def test_an_npy_with_its_labels_elsewhere(tmp_path):
     with pytest.raises(UserError, match="give --label"):
         load_dataset(path)
     assert_holds(data := load_dataset(path, label=tmp_path / "who.npy"), X, NAMES)
-    np.testing.assert_array_equal(training_part(path, data.reading, 0)[0], data.train.x)
+    np.testing.assert_array_equal(again(data, path, without=data.test).x, data.train.x)
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.mat"])

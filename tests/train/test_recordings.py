@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from fewbytes.errors import UserError
 from fewbytes.reading import Reading
 from tests.data_files import (
+    again,
     assert_edge_agrees,
     cbor,
     edge_reader,
@@ -20,8 +21,9 @@ from tests.data_files import (
     written,
 )
 from train.data import windows
-from train.data.datasets import load_dataset, stratified_folds, training_part
+from train.data.datasets import load_dataset
 from train.data.readers.job import Job, Recording
+from train.data.splits import stratified_folds
 
 RNG = np.random.default_rng(0)
 AXES = RNG.normal(size=(2, 40, 3)).round(3)
@@ -173,7 +175,7 @@ def test_no_reading_is_on_both_sides_of_any_split(lengths, window, stride, seed)
         for at, (label, length) in enumerate(flat)
     ]
     job = Job("", Reading(window=window, stride=stride))
-    kept, held = windows.hold_out(recordings, 0.25, window, np.random.default_rng(seed))
+    kept, held = windows.hold_out(recordings, job, seed)
     train = windows.training_windows(kept, job)
     assert (np.diff(train.x) == 1).all() and len(train.y.names) == len(lengths)
     if held:
@@ -189,8 +191,8 @@ def test_no_reading_is_on_both_sides_of_any_split(lengths, window, stride, seed)
 def test_a_class_s_only_recording_is_tested_on_its_end(tmp_path):
     data = load_dataset(two_classes(tmp_path, map(wav, SOUND), ".wav"), window=50)
     np.testing.assert_array_equal(data.test.x, SOUND[:, 750:].reshape(10, 50))
-    assert len(data.train) > 2 * 15 and len(set(data.groups)) == 10
-    np.testing.assert_array_equal(training_part(tmp_path, data.reading, 0)[0], data.train.x)
+    assert len(data.train) > 2 * 15 and len(set(data.train.groups)) == 10
+    np.testing.assert_array_equal(again(data, tmp_path, without=data.test).x, data.train.x)
 
 
 @pytest.mark.parametrize(

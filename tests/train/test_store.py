@@ -1,14 +1,25 @@
 import json
+import resource
+import shlex
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks.synthetic import random_fleet
+from export.device import export_device
+from export.server import export_server
+from fewbytes import storage
 from fewbytes.errors import UserError
-from train.store import load_fleet, retire_profile, save_fleet, save_profile
+from server_runtime.catalog import Catalog
+from train import Device, add_devices, add_profile, create_fleet, load_dataset
+from train.fitting.checkpoint import Checkpoint
+from train.store import fleet_lock, load_fleet, retire_profile, save_fleet, save_profile
 
 FILES = ["fleet.json", "classifier.safetensors", "test.safetensors", "SHA256SUMS"]
 FILES += ["profiles/d6/profile.json", "profiles/d6/weights.safetensors"]
@@ -42,6 +53,99 @@ def test_a_fleet_is_replaced_only_on_request_and_the_users_files_stay(folder):
     assert [profile.name for profile in load_fleet(folder).profiles] == ["d2"]
     assert (folder / "notes.txt").read_text() == "mine"
     assert not (folder / "test.safetensors").exists()
+
+
+def test_an_overwritten_fleet_is_kept_whole_and_can_be_served_beside_the_new(folder, capsys):
+    retire_profile(folder, "d4")
+    old, new = load_fleet(folder), random_fleet(8, [(2, 8)])
+    export_device(old, "d6", folder / "device/d6")
+    export_server(old, folder / "server")
+    (folder / "device/d6/firmware.c").write_text("a week of work")
+    before, served = contents(folder), contents(folder / "server")
+    save_fleet(new, folder, overwrite=True)
+    assert contents(folder / "earlier/1") == before and contents(folder / "server") == served
+    assert not (folder / "device").exists() and not (folder / "retired").exists()
+
+    told = capsys.readouterr().err
+    assert "will be refused" in told and all(f"{p.encoder.tag:06x}" in told for p in old.profiles)
+    export_server(new, folder / "server")
+    catalog = Catalog([*map(Path, shlex.split(told.splitlines()[-1])[4::2])], "onnxruntime")
+    catalog.load()
+    tags = {route.profile.tag for route in catalog.routes.values()}
+    assert tags == {profile.encoder.tag for profile in (*old.profiles, *new.profiles)}
+
+    (folder / "profiles/d2/profile.json").write_text("damaged")
+    save_fleet(old, folder, overwrite=True)
+    assert contents(folder / "earlier/1") == before and (folder / "earlier/2/fleet.json").exists()
+
+
+def test_the_same_fleet_again_changes_nothing(folder, digits_fleet, capsys):
+    export_device(digits_fleet, "d6", folder / "device/d6")
+    before = contents(folder)
+    save_fleet(digits_fleet, folder, overwrite=True)
+    assert contents(folder) == before and not capsys.readouterr().err
+
+
+def test_a_replaced_folder_keeps_edited_files_and_an_open_log(tmp_path):
+    def write(**files):
+        with storage.staged_folder(tmp_path / "out", "a") as stage:
+            for name, text in files.items():
+                (stage / name).write_text(text)
+
+    write(a="1", b="1", stale="1")
+    for name in "bc":
+        (tmp_path / "out" / name).write_text("mine")
+    with (tmp_path / "out/log").open("w") as log:
+        write(a="2", b="2", c="2")
+        (tmp_path / "out/b").write_text("again")
+        write(a="3", b="3")
+        log.write("later")
+    found = {path.name: path.read_text() for path in (tmp_path / "out").glob("[a-z]*")}
+    kept = {"b.edited": "mine", "c.edited": "mine", "b.edited1": "again", "log": "later"}
+    assert found == {"a": "3", "b": "3", **kept}
+
+
+def test_a_fleet_has_one_training_at_a_time(folder, digits_fleet):
+    data = load_dataset()
+    with fleet_lock(folder), ThreadPoolExecutor() as other:
+        for training in (
+            other.submit(create_fleet, folder, data, overwrite=True),
+            other.submit(add_profile, folder, 8),
+            other.submit(add_devices, folder, [Device("shed", data, 2)]),
+            other.submit(save_fleet, digits_fleet, folder, overwrite=True),
+        ):
+            with pytest.raises(UserError, match="Another command is training"):
+                training.result()
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda _: b"", lambda c: c[:500], lambda c: c[:900] + b"x" + c[901:]]
+)
+def test_a_damaged_checkpoint_starts_afresh(tmp_path, damage, capsys):
+    Checkpoint(path := tmp_path / "kept", "job").keep_state(1, torch.ones(1000))
+    assert list(Checkpoint(path, "job").states) == [1]
+    path.write_bytes(damage(path.read_bytes()))
+    assert not Checkpoint(path, "job").states and "afresh" in capsys.readouterr().err
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_and_nothing_else(tmp_path):
+    (checkpoint := Checkpoint(path := tmp_path / "kept", "job")).keep_state(1, torch.ones(10))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(UserError, match="cannot be written"):
+            checkpoint.keep_state(2, torch.ones(10_000))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(tmp_path.iterdir()) == [path] and list(Checkpoint(path, "job").states) == [1]
+
+
+def test_a_byte_budget_means_at_most(digits_fleet):
+    found = [digits_fleet.profile(payload_bytes=size).name for size in (4, 5, 6, 100)]
+    assert found == ["d4", "d4", "d16b3", "d16b3"]
+    with pytest.raises(UserError, match="no profile of at most 3 bytes"):
+        digits_fleet.profile(payload_bytes=3)
 
 
 def test_a_folder_of_other_files_is_never_replaced(digits_fleet, tmp_path):

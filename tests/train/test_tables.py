@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from fewbytes.errors import UserError
 from fewbytes.files import table_cells
-from tests.data_files import assert_edge_agrees, names_of, on_the_edge, text_of, written
-from train.data.datasets import held_out_part, load_dataset, read_test, training_part
+from tests.data_files import again, assert_edge_agrees, names_of, on_the_edge, text_of, written
+from train.data.datasets import load_dataset
 from train.data.readers import bulk
 
 RNG = np.random.default_rng(0)
@@ -262,12 +262,10 @@ def test_a_table_is_read_again_as_it_was_first(tmp_path):
     path = written(tmp_path / "t.csv", text_of(np.column_stack((COUNTS, Y))))
     for test in (None, path):
         data = load_dataset(path, test, label="last", ignore=[2], seed=3)
-        x, y = training_part(data.source, data.reading, 3)
-        np.testing.assert_array_equal(x, data.train.x)
-        assert y.tolist() == names_of(data, data.train)
-        held = held_out_part(data.source, data.reading, 3)
-        assert held is None if test else np.array_equal(held[0], data.test.x)
-    assert read_test(path, data.reading)[0].shape == (300, 2)
+        train = again(data, data.source, seed=3)
+        assert np.array_equal(train.x, data.train.x) and np.array_equal(train.y, data.train.y)
+        assert test or np.array_equal(again(data, path, "test", seed=3).x, data.test.x)
+    assert again(data, path, "test").x.shape == (300, 2)
 
 
 def test_the_row_of_a_fault_far_into_a_file(load, monkeypatch):

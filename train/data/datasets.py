@@ -14,15 +14,15 @@ from fewbytes.files.arrays import unfold
 from fewbytes.files.columns import list_names
 from fewbytes.preparation import Preparation, describe_shape, require_finite
 from fewbytes.reading import Reading
-from train.data import windows
+from train.data import copies, splits, windows
 from train.data.downloads import locate
-from train.data.labels import Labels, lookalikes
+from train.data.labels import Labels, lookalikes, refuse_measurements
 from train.data.readers import read_parts
-from train.data.readers.job import Job, Parts, Rows, require_size
+from train.data.readers.job import Job, LabelledArray, Part, Parts, Recording, require_size
+from train.data.splits import stratified_folds as stratified_folds
 from train.fleet import Samples
 
 DIGITS = "digits"  # the source of the data set that ships inside scikit-learn
-TEST_SHARE = 0.25
 _LISTED_CLASSES = 50
 Arrays = tuple[NDArray[Any], NDArray[Any]]  # samples and their labels
 
@@ -34,8 +34,11 @@ class Dataset:
     classes: tuple[str, ...]
     source: str | None = None  # DIGITS or an absolute path, if it can be read again
     reading: Reading = field(default_factory=Reading)
-    groups: NDArray[np.int64] | None = None  # of training samples that no split may part
     notes: tuple[str, ...] = ()  # how the files were understood
+
+    @property
+    def groups(self) -> NDArray[np.int64] | None:
+        return self.train.groups
 
     def describe(self) -> str:
         shape, tested = describe_shape(self.train.x.shape[1:]), len(self.test or ())
@@ -65,11 +68,14 @@ class Dataset:
         return "\n  ".join(lines)
 
 
-def _checked_samples(samples: ArrayLike, shape: Sequence[int] | None) -> NDArray[Any]:
+def _as_array(samples: ArrayLike) -> NDArray[Any]:
     try:
-        x = np.asarray(samples)
+        return np.asarray(samples)
     except ValueError:
         raise UserError("The samples differ in length; cut or pad them to one shape.") from None
+
+
+def _checked_samples(x: NDArray[Any], shape: Sequence[int] | None) -> NDArray[Any]:
     if x.ndim < 2 or not x.size:
         raise UserError(f"The samples have shape {x.shape}; give one row of values per sample.")
     shape = tuple(shape or x.shape[1:])
@@ -79,38 +85,69 @@ def _checked_samples(samples: ArrayLike, shape: Sequence[int] | None) -> NDArray
     return flat.astype(x.dtype.newbyteorder("="), copy=False).reshape(len(x), *shape)
 
 
-def labelled(
-    x: ArrayLike, y: ArrayLike | Labels, classes: Sequence[str], shape: Sequence[int] | None = None
-) -> Samples:
+def _labelled(found: LabelledArray, classes: Sequence[str], shape: Sequence[int] | None) -> Samples:
     """Samples whose labels must be among these classes."""
-    samples = _checked_samples(x, shape)
-    return Samples(samples, Labels.of(y, len(samples)).numbered(classes))
+    x = _checked_samples(found.x, shape)
+    return Samples(x, Labels.of(found.y, len(x)).numbered(classes))
 
 
-def _random(seed: int) -> np.random.Generator:
-    if seed < 0:
-        raise UserError(f"The seed is {seed}; give one that is not negative.")
-    return np.random.default_rng(seed)
+def _grouped(samples: Samples, found: LabelledArray, *, is_cut: bool = False) -> Samples:
+    """With their groups. A copy goes with its original, whatever group it was found in."""
+    groups = None
+    if found.groups is not None:
+        names = np.ravel(found.groups)
+        if len(names) != len(samples):
+            raise UserError(
+                f"There are {len(samples)} samples but {len(names)} groups; give one each."
+            )
+        groups = np.unique(names, return_inverse=True)[1]
+    elif found.in_time is not None:
+        groups = splits.stretches(samples.y, found.in_time)
+    if not is_cut and (first := copies.first_copies(samples.x)) is not None:
+        groups = first if groups is None else groups[first]
+    return replace(samples, groups=groups)
 
 
-def stratified_folds(
-    y: NDArray[np.int64], folds: int, seed: int, groups: NDArray[np.int64] | None = None
-) -> NDArray[np.int64]:
-    """Each sample's fold, with every class spread evenly; -1 for a class's only sample or group.
+def _held_out(data: Dataset, found: LabelledArray, seed: int) -> Dataset:
+    whole = data.train
+    if not (held := splits.held_out(whole.y, seed, whole.groups)).any():
+        return replace(
+            data, notes=("Nothing can be held out without losing a class from training.",)
+        )
+    what = (
+        "different samples, each with its copies" if found.in_time is None else "stretches of time"
+    )
+    names = None if found.groups is None else np.ravel(found.groups)
+    train, test = (Samples(whole.x.compress(on, 0), whole.y.compress(on)) for on in (~held, held))
+    return replace(
+        data,
+        train=replace(train, groups=None if whole.groups is None else whole.groups[~held]),
+        test=test,
+        reading=replace(data.reading, held_out=True),
+        notes=tuple(splits.describe(held, whole.groups, what, names)),
+    )
 
-    scikit-learn's splitters refuse such rare classes, which real data has.
-    """
-    if groups is not None:
-        _, first, group = np.unique(groups, return_index=True, return_inverse=True)
-        return stratified_folds(y[first], folds, seed)[group]
-    shuffled = _random(seed).permutation(len(y))
-    narrow = y.astype(np.min_scalar_type(y.max(initial=0)))  # which numpy sorts by radix
-    by_class = shuffled[np.argsort(narrow[shuffled], kind="stable")]
-    counts = np.bincount(y)
-    shared = by_class[np.repeat(counts > 1, counts)]
-    fold = np.full(len(y), -1, np.min_scalar_type(-folds))  # small, so that it stays in the cache
-    fold[shared] = np.tile(np.arange(folds, dtype=fold.dtype), len(y) // folds + 1)[: len(shared)]
-    return fold.astype(np.int64)
+
+def _untested(
+    found: LabelledArray, shape: Sequence[int] | None, *, is_cut: bool = False
+) -> Dataset:
+    x = _checked_samples(found.x, shape)
+    labels = Labels.of(found.y, len(x))
+    if len(classes := labels.classes()) < 2:
+        raise UserError(f"The data has one class only, {classes[0]!r}; add samples of another.")
+    whole = _grouped(Samples(x, labels.numbered(classes)), found, is_cut=is_cut)
+    return Dataset(whole, None, classes, reading=Reading(shape=x.shape[1:]).settled())
+
+
+def _with_given_test(data: Dataset, found: LabelledArray) -> Dataset:
+    """A test part that the user chose stays as it is, but is named if it repeats the other."""
+    test, notes = _labelled(found, data.classes, data.reading.shape), data.notes
+    if count := round(len(test) * copies.share_found(test.x, data.train.x)):
+        notes += (
+            f"{count:,} of the {len(test):,} test samples are copies of training samples, so the "
+            "error is optimistic; test on samples that training does not have.",
+        )
+    return replace(data, test=test, notes=notes)
 
 
 def from_arrays(
@@ -118,29 +155,21 @@ def from_arrays(
     y: ArrayLike | Labels,
     test: tuple[ArrayLike, ArrayLike | Labels] | None = None,
     *,
+    groups: ArrayLike | None = None,
     shape: Sequence[int] | None = None,
     seed: int = 0,
     hold_out: bool = True,
-    source: str | None = None,
 ) -> Dataset:
     """A data set from samples [n, ...] and n labels, numbers or text.
 
-    With no test pair, a stratified quarter is held out, unless hold_out is false.
+    groups says who or what made each sample; no split then parts a group. With no test pair, about
+    a quarter of each class is held out, unless hold_out is false.
     """
-    samples = _checked_samples(x, shape)
-    labels = Labels.of(y, len(samples))
-    if len(classes := labels.classes()) < 2:
-        raise UserError(f"The data has one class only, {classes[0]!r}; add samples of another.")
-    whole = Samples(samples, labels.numbered(classes))
-    reading = Reading(shape=samples.shape[1:]).settled()
+    found = LabelledArray(_as_array(x), y, groups)
+    data = _untested(found, shape)
     if test is not None:
-        return Dataset(whole, labelled(*test, classes, reading.shape), classes, source, reading)
-    held = stratified_folds(whole.y, round(1 / TEST_SHARE), seed) == 0
-    if not hold_out or not held.any():
-        return Dataset(whole, None, classes, source, reading)
-    reading = replace(reading, held_out=True)
-    train, tested = (Samples(samples.compress(on, 0), whole.y.compress(on)) for on in (~held, held))
-    return Dataset(train, tested, classes, source, reading)
+        return _with_given_test(data, LabelledArray(_as_array(test[0]), test[1]))
+    return _held_out(data, found, seed) if hold_out else data
 
 
 def _read(path: Path | None, job: Job) -> Parts:
@@ -149,50 +178,51 @@ def _read(path: Path | None, job: Job) -> Parts:
 
         job.refuse("pictures", "label", "ignore", "columns", "window")
         digits = load_digits()
-        parts: Parts = {"train": Rows(digits.images.astype(np.uint8), digits.target)}
+        parts: Parts = {"train": LabelledArray(digits.images.astype(np.uint8), digits.target)}
     else:
         parts = read_parts(path, job)
+    if job.is_first and (job.reading.label or job.reading.width):
+        _require_class_labels(next(iter(parts.values())), job)
     for role, part in parts.items():
-        if isinstance(part, Rows):
+        if isinstance(part, LabelledArray):
             parts[role] = replace(part, x=unfold(part.x, job.reading))
         else:
             parts[role] = windows.long_enough(part, job)
     return parts
 
 
-def _read_test(job: Job) -> Rows:
-    part = _read(locate(job.path), job)["test"]
-    return part if isinstance(part, Rows) else windows.testing_windows(part, job)
+def _require_class_labels(part: Part, job: Job) -> None:
+    if isinstance(part, LabelledArray):
+        refuse_measurements(Labels.of(part.y, len(part.x)).names, len(part.x), job.path)
+    elif job.reading.label_at is not None:
+        rows = sum(len(recording.readings) for recording in part)
+        refuse_measurements([*{recording.label for recording in part}], rows, job.path)
+
+
+def _as_tested(part: Part, job: Job) -> LabelledArray:
+    return part if isinstance(part, LabelledArray) else windows.testing_windows(part, job)
 
 
 def _load(path: Path | None, job: Job, seed: int, *, hold_out: bool) -> Dataset:
     parts = _read(path, job)
     train, test = parts["train"], parts.get("test")
     hold_out = hold_out and test is None
-    is_cut = not isinstance(train, Rows)
-    if not isinstance(train, Rows):
+    if isinstance(train, LabelledArray):
+        data = _untested(train, job.reading.shape)
         if hold_out:
-            window = job.reading.window or 1
-            train, test = windows.hold_out(train, TEST_SHARE, window, _random(seed))
-            job.notes.append(
-                "The test part is a quarter of each class's recordings, or of its only one the end."
-            )
-        train = windows.training_windows(train, job)
-    if isinstance(test, list):
-        test = windows.testing_windows(test, job) if test else None
-    data = from_arrays(
-        train.x,
-        train.y,
-        (test.x, test.y) if test else None,
-        shape=job.reading.shape,
-        seed=seed,
-        hold_out=hold_out and not is_cut,
-        source=DIGITS if path is None else str(path.resolve()),
-    )
-    if data.reading.held_out:
-        job.notes.append("The test part is a quarter of each class, drawn at random.")
+            data = _held_out(data, train, seed)
+    else:
+        train, held = windows.hold_out(train, job, seed) if hold_out else (train, [])
+        data = _untested(windows.training_windows(train, job), job.reading.shape, is_cut=True)
+        if held:
+            tested = _labelled(_as_tested(held, job), data.classes, data.reading.shape)
+            data = replace(data, test=tested)
     reading = replace(job.reading, shape=data.reading.shape, held_out=hold_out).settled()
-    return replace(data, reading=reading, groups=train.groups, notes=tuple(job.notes))
+    if data.test:
+        reading = replace(reading, test_digest=copies.digest(data.test.x))
+    source = DIGITS if path is None else str(path.resolve())
+    data = replace(data, source=source, reading=reading, notes=(*job.notes, *data.notes))
+    return _with_given_test(data, _as_tested(test, job)) if test else data
 
 
 def load_dataset(
@@ -238,49 +268,59 @@ def load_dataset(
     data = _load(None if path is None else locate(path), job, seed, hold_out=test is None)
     if test is None:
         return data
-    rows = _read_test(job := Job(str(test), data.reading, ("test",), progress))
-    data = replace(data, notes=tuple(dict.fromkeys((*data.notes, *job.notes))))
-    return replace(data, test=labelled(rows.x, rows.y, data.classes, data.reading.shape))
+    job = Job(str(test), data.reading, ("test",), progress)
+    found = _as_tested(_read(Path(test), job)["test"], job)
+    return _with_given_test(
+        replace(data, notes=tuple(dict.fromkeys((*data.notes, *job.notes)))), found
+    )
 
 
-def _arrays(rows: Rows) -> Arrays:
-    labels = Labels.of(rows.y, len(rows.x))
-    return rows.x, np.array(labels.names)[labels.index]
+def _without_test(samples: Samples, test: Samples) -> Samples:
+    """A group that is mostly in the test part goes altogether."""
+    is_tested = copies.tested_samples(samples.x, samples.y, test.x)
+    if (groups := samples.groups) is not None:
+        is_tested |= (2 * np.bincount(groups, is_tested) > np.bincount(groups))[groups]
+    return samples.take(~is_tested) if is_tested.any() else samples
 
 
-def read_test(path: str | Path, reading: Reading | None = None) -> Arrays:
-    """A source's test part, or all of it if it is not split, read as the training data was."""
-    return _arrays(_read_test(Job(str(path), reading or Reading(), ("test",))))
+def read_again(
+    source: str | Path | tuple[ArrayLike, ArrayLike],
+    preparation: Preparation,
+    classes: Sequence[str],
+    role: str = "train",
+    *,
+    without: Samples | None = None,
+    seed: int | None = None,
+) -> Samples:
+    """The "train" or "test" part of a source, read and numbered as a fleet's data was.
 
-
-def read_source(
-    source: str | Path | None, reading: Reading | None = None
-) -> tuple[Arrays, Arrays | None]:
-    """A source's training arrays, and its test arrays if it has any. None is the digits."""
-    job = Job(str(source), reading or Reading())
-    parts = _read(None if source is None else locate(source), job)
-    train, test = parts["train"], parts.get("test")
-    if not isinstance(train, Rows):
-        train = windows.training_windows(train, job)
-    if isinstance(test, list):
-        test = windows.testing_windows(test, job)
-    return _arrays(train), _arrays(test) if test else None
-
-
-def _load_again(source: str | Path | None, reading: Reading, seed: int) -> Dataset:
-    path = None if source is None or source == DIGITS else locate(source)
-    return _load(path, Job(str(source), reading, ("train",)), seed, hold_out=reading.held_out)
-
-
-def training_part(source: str | Path | None, reading: Reading, seed: int) -> Arrays:
-    """The samples and class names that load_dataset gave for training."""
-    data = _load_again(source, reading, seed)
-    return data.train.x, np.array(data.classes)[data.train.y]
-
-
-def held_out_part(source: str | Path | None, reading: Reading, seed: int) -> Arrays | None:
-    """Those that it took out of the source for the test, if it took any."""
-    if not reading.held_out:
-        return None
-    data = _load_again(source, reading, seed)
-    return (data.test.x, np.array(data.classes)[data.test.y]) if data.test else None
+    A source that is not split counts as that part, unless a seed says to split it as training did.
+    The training part has no reading of the samples in without, wherever the source holds them now.
+    """
+    reading, shape = preparation.reading, preparation.shape
+    part: Part
+    if isinstance(source, tuple):
+        job, part = Job("The data", reading), LabelledArray(_as_array(source[0]), source[1])
+    else:
+        path = None if source == DIGITS else locate(source)
+        job = Job(str(source), reading, (role if seed is None else "train",))
+        if seed is not None:
+            data = _load(path, job, seed, hold_out=reading.held_out)
+            if not (samples := data.train if role == "train" else data.test):
+                raise UserError(f"Nothing of {source} is held out; give test samples of their own.")
+            return replace(samples, y=Labels([*data.classes], samples.y).numbered(classes))
+        part = next(iter(_read(path, job).values()))
+    if role == "test":
+        return _labelled(_as_tested(part, job), classes, shape)
+    if isinstance(part, LabelledArray):
+        samples = _grouped(_labelled(part, classes, shape), part)
+        if not without:
+            return samples
+        if not reading.window:
+            return _without_test(samples, without)
+        each = samples.x.reshape(len(samples), reading.window, -1)  # windows that were cut already
+        part = [Recording(x, classes[y]) for x, y in zip(each, samples.y, strict=True)]
+    if without and not (part := windows.without_test(part, without.x, job)):
+        return without.take(np.arange(0))
+    found = windows.training_windows(part, job)
+    return _grouped(_labelled(found, classes, shape), found, is_cut=True)

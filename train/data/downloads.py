@@ -18,6 +18,7 @@ from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.files.arrays import open_array
 from fewbytes.files.listing import File
+from fewbytes.storage import staged_file
 
 MIRROR = "FEWBYTES_MIRROR"  # a URL under which each data set has a folder of its name
 _MAX_BYTES, _TIMEOUT_S = 200_000_000, 30
@@ -136,8 +137,8 @@ def fetch(name: str) -> Path:
             arrays = {k: open_array(File(str(folder / f))).read() for k, f in _IDX_FILES.items()}
         for key in ("y_train", "y_test"):
             arrays[key] = np.array(published.classes.split(","))[arrays[key]]
-        np.savez(folder / kept.name, **arrays)  # type: ignore[arg-type]
-        (folder / kept.name).replace(kept)
+    with staged_file(kept) as archive:
+        np.savez(archive, **arrays)  # type: ignore[arg-type]
     return kept
 
 

@@ -1,5 +1,6 @@
 """Labels of any type as class names, and each sample's index into them."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from fewbytes.files.table_layout import is_number, to_number
 from train.fleet import class_numbers
 
 MAX_CLASSES = 4096
+_FEW = 20  # so few distinct numbers could be classes, whatever they are
+_is_garbled = re.compile(r"[\ud800-\udfff\ufffd]").search  # what undecodable bytes turn into
 
 
 def require_classes(count: int) -> None:
@@ -19,6 +22,21 @@ def require_classes(count: int) -> None:
         raise UserError(
             f"There are {count:,} or more distinct labels and the limit is {MAX_CLASSES:,} "
             "classes; check that the labels are classes, not measurements."
+        )
+
+
+def refuse_measurements(names: Sequence[str], samples: int, path: str) -> None:
+    """Class numbers are whole and repeat. A few other numbers that repeat may be settings."""
+    if not all(map(is_number, names)):
+        return
+    are_whole = all(to_number(name) % 1 == 0 for name in names)
+    are_many, are_rare = len(names) > _FEW, len(names) > max(2, samples / 2)
+    if (are_many and are_rare) if are_whole else (are_many or are_rare):
+        low, *_, high = in_order(names)
+        raise UserError(
+            f"The label of {path} has {len(names):,} different values from {low} to {high} in "
+            f"{samples:,} rows, so it is a measurement, and each value would become a class; "
+            "give --label the classes, or first sort these values into a few named ranges."
         )
 
 
@@ -68,7 +86,7 @@ class Labels:
         if y.dtype.kind == "O":
             y = np.array(y.tolist())
         if y.dtype.kind == "S":
-            y = np.char.decode(y, "utf-8")
+            y = np.char.decode(y, "utf-8", "surrogateescape")
         values, index = np.unique(y, return_inverse=True)
         require_classes(len(values))
         is_whole = values.dtype.kind == "f" and bool((values % 1 == 0).all())
@@ -81,6 +99,10 @@ class Labels:
         return class_numbers(names, classes).take(self.index)
 
     def classes(self) -> tuple[str, ...]:
+        for name in filter(_is_garbled, self.names):
+            raise UserError(
+                f"The class name {name!a} is not UTF-8 text; rename its folder or label."
+            )
         return in_order({_composed(name): name for name in reversed(self.names)}.values())
 
 

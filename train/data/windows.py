@@ -1,14 +1,17 @@
 """Splits recordings and cuts them into windows, so that no reading is on both sides of a split."""
 
 import math
-from collections import Counter
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
 from fewbytes.files.recordings import cut
+from train.data import copies, splits
 from train.data.labels import Labels
-from train.data.readers.job import Job, Recording, Rows, require_size
+from train.data.readers.job import Job, LabelledArray, Recording, require_size
 
 _BLOCKS = 5  # into which a class's only recording is cut, for validation
 _ENOUGH_WINDOWS, _ENOUGH_VALUES = 4096, 1 << 24
@@ -30,31 +33,71 @@ def long_enough(recordings: list[Recording], job: Job) -> list[Recording]:
     return kept
 
 
+def _groups(recordings: list[Recording]) -> NDArray[np.int64]:
+    """Whoever made each recording, or else the recording itself. A copy goes with its original."""
+    first = copies.first_recordings([recording.readings for recording in recordings])
+    if recordings[0].group is None:
+        return first
+    return np.unique([str(r.group) for r in recordings], return_inverse=True)[1][first]
+
+
+def _are_alone(recordings: list[Recording], groups: NDArray[np.int64]) -> list[bool]:
+    """Whether each is its class's only recording, which has to be cut to test that class."""
+    own: dict[str, set[int]] = {}
+    for recording, group in zip(recordings, groups.tolist(), strict=True):
+        own.setdefault(recording.label, set()).add(group)
+    return [r.group is None and len(own[r.label]) == 1 for r in recordings]
+
+
 def hold_out(
-    recordings: list[Recording], share: float, window: int, rng: np.random.Generator
+    recordings: list[Recording], job: Job, seed: int
 ) -> tuple[list[Recording], list[Recording]]:
-    """A share of each class's recordings for the test or, of its only one, the end."""
-    by_class: dict[str, list[Recording]] = {}
-    for recording in recordings:
-        by_class.setdefault(recording.label, []).append(recording)
+    """Whole recordings for the test or, of a class's only one, the end."""
+    window, groups = job.reading.window or 1, _groups(recordings)
+    y = np.unique([recording.label for recording in recordings], return_inverse=True)[1]
+    held = splits.held_out(y, seed, groups, np.array([len(r.readings) for r in recordings]))
+    are_alone = _are_alone(recordings, groups)
     train, test = [], []
-    for label, own in by_class.items():
-        readings = own[0].readings
-        if len(own) > 1:
-            held = set(rng.permutation(len(own))[: max(1, round(share * len(own)))].tolist())
-            train += [recording for at, recording in enumerate(own) if at not in held]
-            test += [recording for at, recording in enumerate(own) if at in held]
-        elif len(readings) >= 2 * window:
-            end = len(readings) - max(window, round(share * len(readings)))
-            train.append(Recording(readings[:end], label))
-            test.append(Recording(readings[end:], label))
+    for recording, is_held, is_alone in zip(recordings, held, are_alone, strict=True):
+        readings = recording.readings
+        if is_alone and len(readings) >= 2 * window:
+            end = len(readings) - max(window, round(len(readings) / splits.TEST_FOLDS))
+            train.append(replace(recording, readings=readings[:end]))
+            test.append(replace(recording, readings=readings[end:]))
         else:
-            train += own
+            (test if is_held else train).append(recording)
+    if held.any():
+        named = None if recordings[0].group is None else np.array([r.group for r in recordings])
+        job.notes += splits.describe(held, groups, "recordings", named)
+    if test and any(are_alone):
+        job.notes.append(
+            "A class with only one recording is tested on the end of it, so the error is "
+            "optimistic; record each class several times if you can."
+        )
     return train, test
 
 
-def _windows(recordings: list[Recording], window: int, stride: int) -> Rows:
-    """Each recording is a group."""
+def without_test(recordings: list[Recording], test: NDArray[Any], job: Job) -> list[Recording]:
+    """What is left beside these test windows. A group that is mostly in them goes altogether."""
+    window, groups = job.reading.window or 1, _groups(recordings)
+    found = copies.tested_readings([recording.readings for recording in recordings], test, window)
+    tested = np.bincount(groups, [is_tested.sum() for is_tested, _ in found])
+    telling = np.bincount(groups, [(~is_usual).sum() for _, is_usual in found])
+    is_test = tested > telling / 2 * min(1, window / job.reading.step)
+    left = []
+    for recording, group, (is_tested, _) in zip(recordings, groups, found, strict=True):
+        if not is_test[group]:
+            edges = np.flatnonzero(np.diff(is_tested, prepend=True, append=True)).reshape(-1, 2)
+            pieces = [
+                recording.readings[start:end] for start, end in edges if end - start >= window
+            ]
+            left += [replace(recording, readings=piece) for piece in pieces]
+    return left
+
+
+def _windows(
+    recordings: list[Recording], window: int, stride: int, groups: NDArray[np.int64] | None = None
+) -> LabelledArray:
     views = [cut(recording.readings, window, stride) for recording in recordings]
     counts, channels = [len(view) for view in views], views[0].shape[2]
     require_size(sum(counts), window * channels)
@@ -62,11 +105,13 @@ def _windows(recordings: list[Recording], window: int, stride: int) -> Rows:
     np.concatenate(views, out=x)
     shape = [size for size in (window, channels) if size > 1] or [1]
     labels = Labels.of([recording.label for recording in recordings], len(recordings))
-    groups = np.repeat(np.arange(len(recordings)), counts)
-    return Rows(x.reshape(len(x), *shape), Labels(labels.names, labels.index[groups]), groups)
+    y = Labels(labels.names, labels.index.repeat(counts))
+    return LabelledArray(
+        x.reshape(len(x), *shape), y, None if groups is None else groups.repeat(counts)
+    )
 
 
-def testing_windows(recordings: list[Recording], job: Job) -> Rows:
+def testing_windows(recordings: list[Recording], job: Job) -> LabelledArray:
     """As a device cuts them."""
     return _windows(recordings, job.reading.window or 1, job.reading.step)
 
@@ -80,7 +125,7 @@ def _blocks(recording: Recording, window: int, stride: int) -> list[Recording]:
     return [Recording(part, recording.label) for part in np.split(recording.readings, starts)]
 
 
-def training_windows(recordings: list[Recording], job: Job) -> Rows:
+def training_windows(recordings: list[Recording], job: Job) -> LabelledArray:
     """With no stride asked for, few windows are made more by overlapping them."""
     window, stride = job.reading.window or 1, job.reading.stride
     if not stride:
@@ -94,14 +139,13 @@ def training_windows(recordings: list[Recording], job: Job) -> Rows:
                 break
             overlap *= 2
         stride = max(1, window // overlap)
-    counts = Counter(recording.label for recording in recordings)
-    groups = [
-        block
-        for recording in recordings
-        for block in (
-            _blocks(recording, window, stride) if counts[recording.label] == 1 else [recording]
-        )
-    ]
+    groups, blocks, block_groups = _groups(recordings), [], []
+    for recording, group, is_alone in zip(
+        recordings, groups, _are_alone(recordings, groups), strict=True
+    ):
+        own = _blocks(recording, window, stride) if is_alone else [recording]
+        blocks += own
+        block_groups += [_BLOCKS * group + at for at in range(len(own))]
     if any(len(recording.readings) > window for recording in recordings):
         rate_hz, step = job.reading.rate_hz, job.reading.step
         duration = f" ({1000 * window / rate_hz:.4g} ms at {rate_hz:g} Hz)" if rate_hz else ""
@@ -109,4 +153,4 @@ def training_windows(recordings: list[Recording], job: Job) -> Rows:
         job.notes.append(
             f"A window is {window:,} readings{duration}; one starts every {step:,}{denser}."
         )
-    return _windows(groups, window, stride)
+    return _windows(blocks, window, stride, np.array(block_groups))

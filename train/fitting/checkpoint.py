@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-import os
+import io
 import time
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,9 @@ import torch
 from numpy.typing import NDArray
 
 import fewbytes
+from fewbytes.cli import note
+from fewbytes.errors import UserError
+from fewbytes.storage import staged_file
 
 INTERVAL_S = 5.0
 
@@ -23,12 +26,21 @@ def job_digest(settings: object, *arrays: NDArray[Any]) -> str:
     return digest.hexdigest()
 
 
+def _read(path: Path) -> dict[str, Any]:
+    """The file is torch's, and then its SHA-256, since torch does not notice altered weights."""
+    content = path.read_bytes()
+    if hashlib.sha256(content[:-32]).digest() != content[-32:]:
+        note(f"The checkpoint {path} is empty or damaged, so training starts afresh.")
+        return {}
+    return dict(torch.load(io.BytesIO(content[:-32]), "cpu", weights_only=True))
+
+
 class Checkpoint:
     """Finished trials and the latest states of training, read back only by the very same job."""
 
     def __init__(self, path: Path | None = None, job: str = "") -> None:
         self._path, self._job, self._saved = path, job, time.monotonic()
-        stored = torch.load(path, "cpu", weights_only=True) if path and path.exists() else {}
+        stored = _read(path) if path and path.exists() else {}
         if stored.get("job") != job:
             stored = {"trials": {}, "states": {}}
         self.trials: dict[str, torch.Tensor] = stored["trials"]
@@ -55,11 +67,15 @@ class Checkpoint:
     def _save(self) -> None:
         if self._path is None:
             return
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self._path.with_name(self._path.name + ".partial")
-        with partial.open("wb") as file:
-            torch.save({"job": self._job, "trials": self.trials, "states": self.states}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self._path)
+        content = io.BytesIO()  # torch hides the cause when it cannot write a file
+        torch.save({"job": self._job, "trials": self.trials, "states": self.states}, content)
+        try:
+            with staged_file(self._path) as file:
+                file.write(content.getbuffer())
+                file.write(hashlib.sha256(content.getbuffer()).digest())
+        except OSError as error:
+            raise UserError(
+                f"The checkpoint {self._path} cannot be written ({error.strerror}); make room or "
+                "give another --fleet, then repeat the command."
+            ) from None
         self._saved = time.monotonic()

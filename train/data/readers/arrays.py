@@ -21,13 +21,13 @@ from fewbytes.files.columns import (
     with_columns,
 )
 from fewbytes.files.listing import File, role_of
-from train.data.readers.job import Job, Parts, Rows, join_rows
+from train.data.readers.job import Job, LabelledArray, Parts, join_arrays
 from train.data.readers.tables import describe_columns
 
 _is_place = re.compile(r"(?i)first|last|-1|\d+").fullmatch
 
 
-def _from_matrix(matrix: NDArray[Any], job: Job) -> Rows:
+def _from_matrix(matrix: NDArray[Any], job: Job) -> LabelledArray:
     """An array that has its labels in one of its columns."""
     reading = job.reading
     if matrix.ndim != 2:
@@ -41,7 +41,7 @@ def _from_matrix(matrix: NDArray[Any], job: Job) -> Rows:
     used, label_at = match_columns(job.reading, (), matrix.shape[1], job.path)
     if label_at is None:
         raise UserError(f"{job.path} has no label column; give it the training data's.")
-    return Rows(matrix.take(used, axis=1), matrix[:, label_at])
+    return LabelledArray(matrix.take(used, axis=1), matrix[:, label_at])
 
 
 def _pair_up(
@@ -56,7 +56,7 @@ def _pair_up(
             if key and key not in shapes:
                 raise UserError(f"{job.path} has no {key!r}; give one of {list_names([*shapes])}.")
 
-    def rows(key: str, role: str) -> Rows:
+    def rows(key: str, role: str) -> LabelledArray:
         if in_column and (job.is_first or asked.width in shapes[key][1:]):
             return _from_matrix(read(key), job)
         labels = label_key(shapes, key, asked, job.path)
@@ -66,11 +66,11 @@ def _pair_up(
             y = y.T
         if y.ndim and len(x) != len(y) and x.shape[-1] == len(y):
             x = np.moveaxis(x, -1, 0)
-        return Rows(x, y)
+        return LabelledArray(x, y)
 
     by_role = {role: [key] for role, key in sample_keys(shapes, asked, job.path).items()}
     return {
-        role: join_rows([rows(key, role if len(by_role) > 1 else "file's") for key in keys])
+        role: join_arrays([rows(key, role if len(by_role) > 1 else "file's") for key in keys])
         for role, keys in job.choose(by_role).items()
     }
 
@@ -126,7 +126,7 @@ def read_npy(file: File, job: Job) -> Parts:
             f"{name}.npy."
         )
     job.notes.append(f"The labels of {path.name} are in {labels.name}.")
-    return {role: Rows(open_array(file).read(), open_array(File(str(labels))).read())}
+    return {role: LabelledArray(open_array(file).read(), open_array(File(str(labels))).read())}
 
 
 def _from_matlab(value: Any) -> NDArray[Any]:
@@ -157,7 +157,7 @@ def read_matlab(file: File, job: Job) -> Parts:
                 values[key] = value
     shapes = {key: np.shape(value) for key, value in values.items()}
     parts = _pair_up(shapes, lambda key: _from_matlab(values[key]), job)
-    is_flat = any(isinstance(part, Rows) and part.x.ndim == 2 for part in parts.values())
+    is_flat = any(isinstance(part, LabelledArray) and part.x.ndim == 2 for part in parts.values())
     if job.is_first and is_flat and len(job.reading.shape) > 1 and not job.reading.order:
         job.reading = replace(job.reading, order="columns")
         job.notes.append(

@@ -30,29 +30,41 @@ def require_size(samples: int, values: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class LabelledArray:
+    """Samples as a reader finds them: not yet checked, and with labels of any type."""
+
     x: NDArray[Any]
     y: ArrayLike | Labels
-    groups: NDArray[np.int64] | None = None
+    groups: ArrayLike | None = None  # who or what made each sample, by name or number
+    in_time: NDArray[np.int64] | None = None  # of a time-stamped log: its rows in the order of time
 
 
 @dataclass(frozen=True, eq=False)
 class Recording:
     readings: NDArray[Any]  # [time, channels]
     label: str
+    group: str | None = None  # who or what made it: known for all recordings, or for none
 
 
-Part = Rows | list[Recording]
+Part = LabelledArray | list[Recording]
 Parts = dict[str, Part]  # under "train", "test" or both
 
 
-def join_rows(pieces: Sequence[Rows]) -> Rows:
+def join_arrays(pieces: Sequence[LabelledArray]) -> LabelledArray:
     if len(pieces) == 1:
         return pieces[0]
     if len({piece.x.shape[1:] for piece in pieces}) > 1:
         raise UserError("The data's parts differ in the shape of a sample; make them alike.")
     labels = join_labels([Labels.of(piece.y, len(piece.x)) for piece in pieces])
-    return Rows(np.concatenate([piece.x for piece in pieces]), labels)
+    starts = np.cumsum([0, *(len(piece.x) for piece in pieces)])
+    groups = [np.asarray(piece.groups) for piece in pieces if piece.groups is not None]
+    times = [p.in_time + at for p, at in zip(pieces, starts, strict=False) if p.in_time is not None]
+    return LabelledArray(
+        np.concatenate([piece.x for piece in pieces]),
+        labels,
+        np.concatenate(groups) if len(groups) == len(pieces) else None,
+        np.concatenate(times) if len(times) == len(pieces) else None,
+    )
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from fewbytes.files import pictures
 from fewbytes.preparation import describe_shape
 from train.data.labels import Labels
 from train.data.readers.classes import ByRole, Labelled
-from train.data.readers.job import Job, Parts, Rows, require_size
+from train.data.readers.job import Job, LabelledArray, Parts, require_size
 
 _SIDE = 64  # unless a shape is asked for, its square bounds the pixels: each costs flash
 _SURVEYED = 64
@@ -52,5 +52,5 @@ def read_pictures(by_role: ByRole, job: Job) -> Parts:
                 with entry.file.open() as stream:
                     x[row] = pictures.decode(stream, entry.file.path, shape, keep_16_bits=is_deep)
                 bar.update()
-            parts[role] = Rows(x, Labels.of([entry.label for entry in entries], len(x)))
+            parts[role] = LabelledArray(x, Labels.of([entry.label for entry in entries], len(x)))
     return parts

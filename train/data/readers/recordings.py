@@ -23,7 +23,7 @@ from fewbytes.preparation import describe_shape
 from fewbytes.projection import MAX_FEATURES
 from train.data.readers.bulk import narrowed
 from train.data.readers.classes import ByRole, Labelled
-from train.data.readers.job import Job, Parts, Recording, Rows, require_size
+from train.data.readers.job import Job, LabelledArray, Parts, Recording, require_size
 from train.data.readers.tables import describe_columns
 
 _SURVEYED = 8  # tables, all of which must show a column to be a clock
@@ -87,7 +87,7 @@ def _whole_window(recordings: list[Recording], job: Job) -> int:
     )
 
 
-def _read_samples(entries: list[Labelled]) -> Rows:
+def _read_samples(entries: list[Labelled]) -> LabelledArray:
     arrays = [open_array(entry.file) for entry in entries]
     for array in arrays:
         if array.shape != arrays[0].shape:
@@ -96,7 +96,9 @@ def _read_samples(entries: list[Labelled]) -> Rows:
                 f"{describe_shape(arrays[0].shape)}; cut recordings with --window."
             )
     require_size(len(arrays), math.prod(arrays[0].shape))
-    return Rows(np.stack([array.read() for array in arrays]), [entry.label for entry in entries])
+    return LabelledArray(
+        np.stack([array.read() for array in arrays]), [entry.label for entry in entries]
+    )
 
 
 def read_recordings(by_role: ByRole, job: Job) -> Parts:

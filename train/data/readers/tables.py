@@ -1,6 +1,7 @@
 """Tables with a label in each row: one sample a row or, with a window, one moment a row."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -22,7 +23,8 @@ from fewbytes.files.table_layout import Table, is_number
 from fewbytes.reading import Reading
 from train.data.labels import Labels, join_labels, require_classes
 from train.data.readers.bulk import parse_pieces
-from train.data.readers.job import Job, Parts, Recording, Rows, join_rows, require_size
+from train.data.readers.clock import time_order
+from train.data.readers.job import Job, LabelledArray, Parts, Recording, join_arrays, require_size
 from train.data.readers.label_column import ask_for_label, infer_label
 
 
@@ -59,7 +61,7 @@ def _choose_columns(table: Table, job: Job) -> None:
     job.notes.append(describe_columns(job.reading, table.blank_columns))
 
 
-def _read_cells(cells: Cells, job: Job) -> Rows:
+def _read_cells(cells: Cells, job: Job) -> LabelledArray:
     pieces, labels, count = [], [], 0
     with job.bar(cells.table.file.size, "B") as bar:
         for characters, (x, names, index) in parse_pieces(cells):
@@ -76,7 +78,7 @@ def _read_cells(cells: Cells, job: Job) -> Rows:
         x = pieces.pop()
         joined[count - len(x) : count] = x
         count -= len(x)
-    return Rows(joined, join_labels(labels))
+    return LabelledArray(joined, join_labels(labels))
 
 
 def _require_plausible(labels: Labels, table: Table, job: Job) -> None:
@@ -93,7 +95,7 @@ def _require_plausible(labels: Labels, table: Table, job: Job) -> None:
         )
 
 
-def _read_table(file: File, job: Job) -> Rows:
+def _read_table(file: File, job: Job) -> LabelledArray:
     table = read_layout(file, job.reading)
     is_inferred = not job.reading.width and not job.reading.label
     if not job.reading.width:
@@ -104,10 +106,12 @@ def _read_table(file: File, job: Job) -> Rows:
     rows = _read_cells(Cells(table, used, label_at), job)
     if is_inferred:
         _require_plausible(Labels.of(rows.y, len(rows.x)), table, job)
-    return rows
+    if job.reading.window:
+        return rows
+    return replace(rows, in_time=time_order(table, {*used, label_at}, len(rows.x)))
 
 
-def _runs(rows: Rows) -> list[Recording]:
+def _runs(rows: LabelledArray) -> list[Recording]:
     labels = Labels.of(rows.y, len(rows.x))
     cuts = [0, *(np.flatnonzero(np.diff(labels.index)) + 1).tolist(), len(rows.x)]
     return [Recording(rows.x[a:b], labels.names[labels.index[a]]) for a, b in pairwise(cuts)]
@@ -120,7 +124,7 @@ def read_tables(by_role: Mapping[str, Sequence[File]], job: Job) -> Parts:
         if job.reading.window:
             parts[role] = [run for rows in tables for run in _runs(rows)]
         else:
-            parts[role] = join_rows(tables)
+            parts[role] = join_arrays(tables)
     if job.reading.window:
         job.notes.append("Each run of rows with one label is a recording.")
     return parts
