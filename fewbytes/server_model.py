@@ -105,7 +105,7 @@ def served_tags(folder: Path) -> dict[int, str]:
     try:
         profiles = storage.read_json(folder / MANIFEST, "server", VERSION)["profiles"]
         return {int(fields["tag"]): str(fields["name"]) for fields in profiles}
-    except (UserError, OSError, LookupError, TypeError, ValueError):
+    except (UserError, OSError, LookupError, TypeError, ValueError, OverflowError):
         return {}
 
 

@@ -202,7 +202,7 @@ class BrokerLink:
             receipt.settle(f"refuses messages to {message.topic!r} ({reason}); check its rules")
         else:
             if reason.value == _NO_SUBSCRIBERS:
-                self.warn_once("Nobody subscribes to %r, so no one gets it.", message.topic)
+                self.warn_once("The broker drops messages to %r: nobody subscribes.", message.topic)
             receipt.missing -= 1
             if not receipt.missing:
                 receipt.settle("")
