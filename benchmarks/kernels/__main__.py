@@ -59,7 +59,7 @@ def main() -> None:
     from benchmarks.kernels.cores import CORES
     from benchmarks.kernels.measure import measure
     from benchmarks.kernels.spectra import WINDOWS, measure_spectrum
-    from benchmarks.synthetic import random_encoder
+    from benchmarks.synthetic import noise_windows, random_encoder
 
     runs = [(target, core) for target, core in _RUNS if target in args.target]
     if missing := sorted({tool for _, core in runs for tool in CORES[core].missing_tools}):
@@ -67,7 +67,7 @@ def main() -> None:
     if args.spectrum:
         # The portable and both Cortex-M0 targets have the same spectrum.
         runs = [run for run in runs if run[0] not in ("portable", "cortex-m0-small")] or runs[:1]
-        jobs = [partial(measure_spectrum(*w), *r) for w in WINDOWS for r in runs]
+        jobs = [partial(measure_spectrum, noise_windows(*w), *r) for w in WINDOWS for r in runs]
     else:
         jobs = [partial(measure, random_encoder(m, d), *run) for m, d in shapes for run in runs]
     cli.note(f"Building and tracing {len(jobs)} kernels.")

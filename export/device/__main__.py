@@ -48,7 +48,7 @@ def _parser() -> cli.Parser:
     )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--d", type=int, help="the profile of this many values")
-    choice.add_argument("--bytes", type=int, help="the profile with this payload size")
+    choice.add_argument("--bytes", type=int, help="the largest profile of at most this many bytes")
     choice.add_argument("--profile", help="the profile of this name, such as d16b3")
     parser.add_argument("--bits", type=int, help="with --d: the bits of each value (default: 8)")
     parser.add_argument("--fleet", type=Path, metavar="DIR", help="default: ./fleet")
