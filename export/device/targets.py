@@ -78,7 +78,7 @@ TARGETS = {
         "-mcpu=cortex-m4 -mthumb",
         "mps2-an386",
         has_wide_product=True,
-        instruction_ratio=0.61,
+        instruction_ratio=0.585,
         float_instructions=177,
     ),
     "cortex-m55": Target(
@@ -87,7 +87,7 @@ TARGETS = {
         "-mcpu=cortex-m55 -mthumb -mfloat-abi=hard",
         "mps3-an547",
         has_wide_product=True,
-        instruction_ratio=0.64,
+        instruction_ratio=0.615,
         float_instructions=6,
     ),
     "raspberry-pi": Target(
