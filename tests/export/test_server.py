@@ -124,7 +124,7 @@ def test_a_killed_export_leaves_the_earlier_one_whole(fleet, tmp_path):
     before = contents(out)
     save_fleet(random_fleet(16, [(6, 8), (4, 8)], seed=1), tmp_path / "fleet")
     killed_while_writing = (
-        "import os, numpy; from export.server import main; "
+        "import os, numpy; from export.server.__main__ import main; "
         "numpy.savez = lambda *_, **__: os.kill(os.getpid(), 9); main()"
     )
     arguments = ["--fleet", tmp_path / "fleet", "--out", out]
