@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from benchmarks.meter import run_python
-from fewbytes.cli import Parser, run
+from fewbytes.cli import Parser, run, table
 
 START_LIMIT_S, MEMORY_LIMIT_MB = 0.3, 60
 _SHAPE = (32, 32)
@@ -116,8 +116,8 @@ def main() -> int:
     if options.json:
         print(json.dumps({"results": [asdict(result) for result in results]}))
     else:
-        for r in results:
-            print(f"{r.case:24}{r.samples:>10,} samples{r.seconds:8.3f} s{r.peak_mb:7.1f} MB")
+        rows = [(r.case, f"{r.samples:,}", f"{r.seconds:.3f}", r.peak_mb) for r in results]
+        print(table([("Case", "Samples", "Seconds", "Peak MB"), *rows]))
     is_slow = any(r.seconds > START_LIMIT_S for r in results if r.samples <= 1)
     return int(is_slow or any(r.peak_mb > MEMORY_LIMIT_MB for r in results))
 

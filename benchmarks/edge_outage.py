@@ -25,7 +25,7 @@ _DEADLINE_S = 60
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Tally:
     killed: str
     kills: int
     samples: int
@@ -72,7 +72,7 @@ class Trial:
                 raise TimeoutError((self.folder / f"{killed}.log").read_text())
             time.sleep(0.0002)
 
-    def kill_server(self) -> Outcome:
+    def kill_server(self) -> Tally:
         """Frames come down a pipe, also while the server is gone."""
         from server_runtime.process import server_process
 
@@ -100,7 +100,7 @@ class Trial:
             edge.communicate(timeout=_DEADLINE_S)
         return self._judge("server")
 
-    def kill_edge(self) -> Outcome:
+    def kill_edge(self) -> Tally:
         """Files come to a watched folder, also while the edge runtime is gone."""
         from server_runtime.process import server_process
 
@@ -132,7 +132,7 @@ class Trial:
     def _count(self, killed: str) -> int:
         return len(dict(self._records(killed)))
 
-    def _judge(self, killed: str) -> Outcome:
+    def _judge(self, killed: str) -> Tally:
         records = self._records(killed)
         labels = [label for _, label in sorted(set(records))]
         profile = self.fleet.profiles[0]
@@ -142,7 +142,7 @@ class Trial:
             for row, label in zip(logits, labels, strict=False)
         )
         repeats = len(records) - len(labels)
-        return Outcome(killed, self.kills, len(self.x), len(labels), repeats, int(wrong))
+        return Tally(killed, self.kills, len(self.x), len(labels), repeats, int(wrong))
 
 
 def main() -> int:

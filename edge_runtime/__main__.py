@@ -4,19 +4,13 @@ import argparse
 import json
 import os
 import socket
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edge_runtime import STDIN
-from edge_runtime.endpoint import (
-    PATIENCE_S,
-    Endpoint,
-    LinkError,
-    add_endpoint_options,
-    endpoint_from_options,
-    positive,
-)
-from edge_runtime.options import add_input_options
+from edge_runtime.endpoint import Endpoint, LinkError, add_endpoint_options, endpoint_from_options
+from edge_runtime.options import add_input_options, add_spool_options
 from fewbytes.cli import Parser, note, print_next, run
 from fewbytes.errors import UserError
 
@@ -49,20 +43,7 @@ def parse_options() -> argparse.Namespace:
     )
     add_input_options(parser)
     add_endpoint_options(parser)
-    parser.add_argument(
-        "--spool",
-        type=Path,
-        metavar="DIR",
-        help="keep packets here until they are answered; with no INPUT, send what it holds "
-        "(default for --watch and stdin: under ~/.local/state/fewbytes)",
-    )
-    parser.add_argument(
-        "--patience",
-        type=positive,
-        default=PATIENCE_S,
-        metavar="S",
-        help=f"seconds to wait for a lost server if no input is at risk (default: {PATIENCE_S:g})",
-    )
+    add_spool_options(parser)
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print one JSON object at the end")
     form.add_argument("--jsonl", action="store_true", help="print a JSON object for each sample")
@@ -112,11 +93,11 @@ def _check(projector: "Projector", endpoint: Endpoint) -> int:
 
 def _classify(options: argparse.Namespace, projector: "Projector", endpoint: Endpoint) -> None:
     from edge_runtime import output
+    from edge_runtime.default_spool import adopt_released, default_folder, mention_others
     from edge_runtime.inputs import Reader
     from edge_runtime.link import Link
     from edge_runtime.pipeline import classify_stream
-    from edge_runtime.spool import Spool, default_folder
-    from edge_runtime.watch import watch
+    from edge_runtime.spool import Spool
 
     encoder = projector.encoder
     reader = Reader(encoder.preparation, options.scale, options.frame_dtype, options.frame_shape)
@@ -124,17 +105,24 @@ def _classify(options: argparse.Namespace, projector: "Projector", endpoint: End
     watched = Path(options.watch).resolve() if options.watch else None
     if watched and not watched.is_dir():
         raise UserError(f"{options.watch} is not a folder; make it, or check the path.")
-    folder = options.spool
-    if not folder and (watched or STDIN in options.inputs):  # files can be read again; these cannot
-        folder = default_folder(endpoint, str(watched or STDIN))
-    with (
-        Link(endpoint, options.patience) as link,
-        Spool(folder, options.spool_mb if folder else _MEMORY_SPOOL_MB) as spool,
-    ):
-        if left_over := spool.samples():
-            note(f"Sending first the {left_over:,} samples that an earlier run left in {folder}.")
-        blocks = watch(watched, reader, spool, delete=options.delete) if watched else None
-        results = classify_stream(blocks or reader.read(inputs), projector, spool, link)
+    source = str(watched or STDIN)
+    is_default = not options.spool and (watched or STDIN in options.inputs)  # files can be reread
+    folder = default_folder(options.device, source) if is_default else options.spool
+    with ExitStack() as stack:
+        if watched:
+            from edge_runtime.watch.folder import Watcher
+            from edge_runtime.watch.worker import Worker
+
+            worker = stack.enter_context(Worker(reader))
+        link = stack.enter_context(Link(endpoint, options.patience))
+        spool = stack.enter_context(Spool(folder, options.spool_mb if folder else _MEMORY_SPOOL_MB))
+        if is_default:
+            adopt_released(spool, endpoint, source, encoder.tag, named=bool(options.device))
+            mention_others(folder)
+        blocks = reader.read(inputs)
+        if watched:
+            blocks = Watcher(watched, reader, worker, spool, options.delete).blocks()
+        results = classify_stream(blocks, projector, spool, link)
         _tell_systemd_ready()
         if options.json:
             output.print_object(results, {"profile": encoder.name, "runtime": projector.runtime})

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from edge_runtime.endpoint import LinkError
 from edge_runtime.link import WINDOW_BYTES, Link, fresh_sequence
 from edge_runtime.projector import Projector
-from edge_runtime.scale import require_scale
+from edge_runtime.scale import describe_extremes, require_scale
 from fewbytes import packet
+from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.files.arrays import unfold
 from fewbytes.packet import Reply, Status
@@ -46,6 +47,8 @@ class Client:
         encoder = self.projector.encoder
         flat = encoder.preparation.flatten(unfold(np.asarray(samples), encoder.preparation.reading))
         require_scale(flat, encoder.preparation)
+        if remark := describe_extremes(flat, encoder.preparation):
+            note(remark)
         packets = self.send(self.projector.payloads(flat))
         return [encoder.classes[i] for _, answers in packets for i in answers["label"].tolist()]
 

@@ -33,10 +33,13 @@ class Endpoint:
     cert_file: Path | None = None
     key_file: Path | None = None
     timeout_s: float = TIMEOUT_S
+    mqtt_client_id: str | None = None  # None is a random one for each connection
 
     def __post_init__(self) -> None:
         if not self.address.is_tls and (self.ca_file or self.cert_file):
             raise UserError(f"{self.url} does not use certificates; write tls:// or mqtts://.")
+        if self.mqtt_client_id and not self.address.is_mqtt:
+            raise UserError(f"{self.url} is no MQTT broker; leave out --mqtt-client-id.")
         if self.key_file and not self.cert_file:
             raise UserError("A private key needs its certificate; give --cert-file as well.")
 
@@ -129,6 +132,9 @@ def add_endpoint_options(parser: argparse.ArgumentParser, *, required: bool = Fa
     }.items():
         group.add_argument(option, type=Path, metavar="FILE", help=meaning)
     group.add_argument(
+        "--mqtt-client-id", metavar="ID", help="for a broker that prescribes one (default: random)"
+    )
+    group.add_argument(
         "--timeout",
         type=positive,
         metavar="S",
@@ -146,6 +152,7 @@ def endpoint_from_options(options: argparse.Namespace) -> Endpoint:
         options.cert_file,
         options.key_file,
         options.timeout,
+        options.mqtt_client_id,
     )
     if endpoint.token and not (endpoint.address.is_tls or endpoint.is_loopback):
         note("The token travels unencrypted; outside a private network use tls:// or mqtts://.")

@@ -1,13 +1,14 @@
 """Forward the packets that a microcontroller writes to a serial port, and print their labels."""
 
-import math
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from edge_runtime.endpoint import add_endpoint_options, endpoint_from_options
+from edge_runtime.options import add_spool_options
 from fewbytes.cli import Parser, note, run
 from fewbytes.errors import UserError
 
@@ -48,12 +49,15 @@ def main() -> int:
     parser.add_argument("--baud", type=int, default=_BAUD, help=f"default: {_BAUD}")
     parser.add_argument("--jsonl", action="store_true", help="print a JSON object for each sample")
     add_endpoint_options(parser)
+    add_spool_options(parser, size=True)
     options = parser.parse_args()
     endpoint = endpoint_from_options(options)
 
     from edge_runtime import output
+    from edge_runtime.default_spool import default_folder, mention_others
     from edge_runtime.link import Link
     from edge_runtime.relay import Relay
+    from edge_runtime.spool import Spool
     from fewbytes.device_model import load_device_model
 
     encoders = [load_device_model(folder).encoder for folder in options.model]
@@ -61,15 +65,20 @@ def main() -> int:
         chunks = iter(partial(os.read, sys.stdin.fileno(), 1 << 16), b"")
     else:
         chunks = _port_chunks(options.port, options.baud)
-    with Link(endpoint, patience_s=math.inf) as link:
-        relay = Relay(encoders, link, options.port)
+    folder = options.spool or default_folder(options.device, f"gateway {options.port}")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # to say what is left
+    with Link(endpoint, options.patience) as link, Spool(folder, options.spool_mb) as spool:
+        if not options.spool:
+            mention_others(folder)
+        relay = Relay(encoders, spool, link, options.port)
         counts = relay.counts
         try:
             (output.print_records if options.jsonl else output.print_labels)(relay.run(chunks))
         finally:
             note(
                 f"Packets: {counts.classified:,} classified, {counts.refused:,} refused, "
-                f"{counts.missing:,} missing. Stretches of noise: {counts.noise:,}."
+                f"{counts.missing:,} missing, {counts.repeated:,} repeated. "
+                f"Stretches of noise: {counts.noise:,}."
             )
     return 2 if counts.refused or not counts.classified else 0
 

@@ -3,9 +3,10 @@
 import io
 import math
 import select
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from numpy.typing import NDArray
 
 from edge_runtime import STDIN
 from edge_runtime.samples import holds_samples, read_samples
-from edge_runtime.scale import require_scale
+from edge_runtime.scale import describe_extremes, require_scale
+from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.files import pictures
 from fewbytes.files.arrays import block_samples
@@ -24,6 +26,7 @@ from fewbytes.preparation import Preparation, describe_shape, require_finite
 from fewbytes.reading import Reading
 
 _SIGNATURES = {b"\x93NUMPY": "an .npy", b"\x89PNG\r\n": "a PNG", b"\xff\xd8\xff\xe0\x00": "a JPEG"}
+_REMINDER_S = 60  # between remarks on one source's extreme readings
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +34,16 @@ class Block:
     source: str
     first: int  # the index, within the source, of the first sample
     samples: NDArray[Any]  # [n, m], raw
-    bookmark: str | None = None  # under which the spool remembers how far the source was read
+    cursor: tuple[str, str] | None = None  # a key, and how far the source is read with this block
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it says nothing about its units."""
+        return bool(self.samples.min() == self.samples.max())
 
 
 @contextmanager
-def _named(source: str) -> Iterator[None]:
+def named(source: str) -> Iterator[None]:
     try:
         yield
     except UserError as error:
@@ -50,6 +58,7 @@ class Reader:
     scale: float | None = None  # multiplies every reading; the units are then taken on trust
     frame_dtype: str | None = None  # of a pipe's readings; None is the model's own
     frame_shape: tuple[int, ...] | None = None  # of a pipe's pictures; None is the model's own
+    _remarked_at: dict[str, float] = field(default_factory=dict)  # of the latest source only
 
     @cached_property
     def reading(self) -> Reading:
@@ -93,58 +102,79 @@ class Reader:
 
     def file(self, given: File | str, skip: int = 0) -> Iterator[Block]:
         """A file's samples, after the first skip."""
-        file, first = File(given) if isinstance(given, str) else given, 0
-        rows = block_samples(8 * self.preparation.raw_count)
-        with _named(file.path):
-            for samples in read_samples(file, self.reading):
-                step = len(samples) if samples.flags.c_contiguous else rows  # a view gets copied
-                for start in range(max(0, skip - first), len(samples), max(1, step)):
-                    yield self._checked(file.path, first + start, samples[start : start + step])
-                first += len(samples)
+        file = File(given) if isinstance(given, str) else given
+        with named(file.path):
+            yield from self.blocks(file.path, read_samples(file, self.reading), sent=skip)
+
+    def blocks(
+        self,
+        source: str,
+        arrays: Iterable[NDArray[Any]],
+        first: int = 0,
+        sent: int = 0,
+        is_in_doubt: bool = True,
+    ) -> Iterator[Block]:
+        """Checked blocks of the samples that are numbered from first, less those before sent.
+
+        A source keeps its units. So they are judged on its first block that is not blank, and a
+        wild sample later on is an event.
+        """
+        for samples in arrays:
+            reading_bytes = (
+                samples.itemsize if samples.flags.c_contiguous else 8
+            )  # a view is copied
+            step = block_samples(reading_bytes * self.preparation.raw_count)
+            for start in range(max(0, sent - first), len(samples), step):
+                part = samples[start : start + step]
+                yield (block := self._checked(source, first + start, part, is_in_doubt))
+                is_in_doubt = is_in_doubt and block.is_blank
+            first += len(samples)
 
     def pipe(self, stream: io.RawIOBase) -> Iterator[Block]:
         """Frames with nothing between them, each handed on as soon as it is whole."""
+        with named(STDIN):
+            yield from self.blocks(STDIN, self._frames(stream))
+
+    def _frames(self, stream: io.RawIOBase) -> Iterator[NDArray[Any]]:
         shape = self.frame_shape or self.preparation.shape
         dtype = np.dtype(self.frame_dtype or ("u1" if self.frame_shape else self.preparation.kind))
         frame_bytes = math.prod(shape) * dtype.itemsize
         block_bytes = frame_bytes * block_samples(frame_bytes)
-        held, first, is_in_doubt = bytearray(), 0, True
-        with _named(STDIN):
-            if self.frame_shape and dtype != np.uint8:
-                raise UserError("Only frames of bytes can be resized; leave out --frame-dtype.")
-            while data := _read_some(stream, block_bytes - len(held)):
-                held += data
-                if not first:
-                    _require_raw(held)
-                if not (size := len(held) - len(held) % frame_bytes):
-                    continue
-                frames = np.frombuffer(held[:size], dtype).reshape(-1, *shape)
-                del held[:size]
-                if self.frame_shape:
-                    frames = np.stack(
-                        [pictures.fit_frame(f, self.preparation.shape) for f in frames]
-                    )
-                # A pipe keeps its units, so a wild frame later on is an event and no mistake.
-                yield self._checked(STDIN, first, frames, judge_scale=is_in_doubt)
-                is_in_doubt = is_in_doubt and frames.min() == frames.max()
-                first += len(frames)
-            if held:
-                raise UserError(
-                    f"The input ends {len(held)} bytes into frame {first}, and a frame of "
-                    f"{describe_shape(shape)} {dtype} values has {frame_bytes}; check the "
-                    "sender against --frame-shape and --frame-dtype."
-                )
+        held, first = bytearray(), 0
+        if self.frame_shape and dtype != np.uint8:
+            raise UserError("Only frames of bytes can be resized; leave out --frame-dtype.")
+        while data := _read_some(stream, block_bytes - len(held)):
+            held += data
+            if not first:
+                _require_raw(held)
+            if not (size := len(held) - len(held) % frame_bytes):
+                continue
+            frames = np.frombuffer(held[:size], dtype).reshape(-1, *shape)
+            del held[:size]
+            if self.frame_shape:
+                frames = np.stack([pictures.fit_frame(f, self.preparation.shape) for f in frames])
+            yield frames
+            first += len(frames)
+        if held:
+            raise UserError(
+                f"The input ends {len(held)} bytes into frame {first}, and a frame of "
+                f"{describe_shape(shape)} {dtype} values has {frame_bytes}; check the "
+                "sender against --frame-shape and --frame-dtype."
+            )
 
-    def _checked(
-        self, source: str, first: int, samples: NDArray[Any], *, judge_scale: bool = True
-    ) -> Block:
+    def _checked(self, source: str, first: int, samples: NDArray[Any], is_in_doubt: bool) -> Block:
         flat = self.preparation.flatten(samples)
+        if self.scale is not None and self.scale != 1:
+            with np.errstate(over="ignore"):
+                flat = flat.astype(np.promote_types(flat.dtype, np.float32)) * self.scale
         require_finite(flat, first)
-        if self.scale is None:
-            if judge_scale:
-                require_scale(flat, self.preparation, "convert them, or give a factor with --scale")
-        elif self.scale != 1:
-            flat = np.multiply(flat, self.scale, dtype=np.promote_types(flat.dtype, np.float32))
+        if self.scale is None and is_in_doubt:
+            require_scale(flat, self.preparation, "convert them, or give a factor with --scale")
+        is_due = time.monotonic() - self._remarked_at.get(source, -math.inf) >= _REMINDER_S
+        if is_due and (remark := describe_extremes(flat, self.preparation, first)):
+            self._remarked_at.clear()
+            self._remarked_at[source] = time.monotonic()
+            note(f"{'stdin' if source == STDIN else source}: {remark}")
         return Block(source, first, flat)
 
 

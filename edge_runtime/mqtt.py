@@ -4,6 +4,7 @@ import queue
 import secrets
 import socket
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,8 +19,8 @@ from fewbytes import packet
 from fewbytes.errors import UserError
 from fewbytes.packet import Reply
 
-_NO_SUBSCRIBERS = 0x10
-_REFUSALS = (0x86, 0x87, 0x8A)  # a bad name or password, not authorised, banned
+_NO_SUBSCRIBERS, _NO_MAXIMUM = 0x10, 0xFFFF
+_REFUSALS = (0x85, 0x86, 0x87, 0x8A)  # a bad client id, name or password, not authorised, banned
 
 
 class MqttConnection:
@@ -32,11 +33,13 @@ class MqttConnection:
         tell = self._events.put
         self._client = client = Client(
             CallbackAPIVersion.VERSION2,
-            f"fewbytes{secrets.token_hex(7)}",  # two runs must not push each other off the broker
+            # Random, since two clients with one id push each other off the broker.
+            endpoint.mqtt_client_id or f"fewbytes{secrets.token_hex(7)}",
             protocol=MQTTv5,
             reconnect_on_failure=False,
         )
-        client.on_connect = lambda _c, _u, _flags, reason, _p: tell(("connection", reason))
+        self._quota = 0  # how many more packets the broker allows to await its acknowledgement
+        client.on_connect = self._on_connect
         client.on_subscribe = lambda _c, _u, _id, reasons, _p: tell(("subscription", reasons[0]))
         client.on_publish = lambda _c, _u, _id, reason, _p: tell(("packet", reason))
         client.on_message = lambda _c, _u, message: tell(("reply", message))
@@ -59,14 +62,20 @@ class MqttConnection:
             self.close()
             raise
 
+    def _on_connect(self, _c: Client, _u: Any, _flags: Any, reason: ReasonCode, told: Any) -> None:
+        # paho does not heed the Receive Maximum, and brokers disconnect those who exceed it.
+        self._quota = getattr(told, "ReceiveMaximum", _NO_MAXIMUM)
+        self._events.put(("connection", reason))
+
     def exchange(self, packets: Mapping[int, bytes]) -> Iterator[tuple[int, Reply]]:
-        for sequence, body in packets.items():
-            properties = Properties(PacketTypes.PUBLISH)
-            properties.UserProperty = ("sequence", str(sequence))
-            self._client.publish(self._up, body, qos=1, properties=properties)
+        unsent = deque(packets.items())
         waiting, since = {str(sequence) for sequence in packets}, time.monotonic()
         while waiting:
-            message = self._await("reply", since)
+            while unsent and self._quota:
+                self._publish(*unsent.popleft())
+            kind, message = self._next_event(since)
+            if kind != "reply":
+                continue
             # Only the whole number tells the awaited reply from a late, repeated or foreign one.
             number = dict(getattr(message.properties, "UserProperty", ())).get("sequence")
             if number in waiting:
@@ -74,24 +83,34 @@ class MqttConnection:
                 yield int(number), packet.parse_reply(message.payload)
                 since = time.monotonic()
 
-    def _await(self, wanted: str, since: float) -> Any:
-        while True:
-            try:
-                left_s = since + self._endpoint.timeout_s - time.monotonic()
-                kind, content = self._events.get(timeout=max(left_s, 0))
-            except queue.Empty:
-                raise TimeoutError from None
-            if kind != "reply":
-                self._require_success(kind, content)
-            if kind == wanted:
-                return content
+    def _publish(self, sequence: int, body: bytes) -> None:
+        properties = Properties(PacketTypes.PUBLISH)
+        properties.UserProperty = ("sequence", str(sequence))
+        self._client.publish(self._up, body, qos=1, properties=properties)
+        self._quota -= 1
+
+    def _await(self, wanted: str, since: float) -> None:
+        while self._next_event(since)[0] != wanted:
+            pass
+
+    def _next_event(self, since: float) -> tuple[str, Any]:
+        try:
+            left_s = since + self._endpoint.timeout_s - time.monotonic()
+            kind, content = self._events.get(timeout=max(left_s, 0))
+        except queue.Empty:
+            raise TimeoutError from None
+        if kind != "reply":
+            self._require_success(kind, content)
+        self._quota += kind == "packet"
+        return kind, content
 
     def _require_success(self, kind: str, reason: ReasonCode) -> None:
         address = self._endpoint.address
         if reason.value in _REFUSALS:
             raise UserError(
                 f"The broker at {address} refused the {kind} of device {self._endpoint.device!r} "
-                f"({reason}); check the user in the URL, --token-file and the broker's access list."
+                f"({reason}); check the user in the URL, --token-file, --mqtt-client-id and the "
+                "broker's access list."
             )
         if kind == "end":
             raise ConnectionError("the broker closed the connection")

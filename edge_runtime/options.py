@@ -1,9 +1,10 @@
-"""The options that say how input is read and kept, which flashing passes on to the service."""
+"""The options that say how input is read and kept, for the runtime, the gateway and flashing."""
 
 import argparse
+from pathlib import Path
 
 from edge_runtime import AUTO, INTERPRETERS, NUMPY, SPOOL_MB
-from edge_runtime.endpoint import positive
+from edge_runtime.endpoint import PATIENCE_S, positive
 
 _MAX_FRAME_SIDE = 16384
 
@@ -32,7 +33,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--delete",
         action="store_true",
-        help="delete each file of the watched folder once it is spooled",
+        help="delete each file of the watched folder once it is spooled and no longer written",
     )
     group.add_argument(
         "--frame-shape",
@@ -52,10 +53,33 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         metavar="FACTOR",
         help="multiply the readings by this, and do not question their units",
     )
+    _add_spool_size(group)
+
+
+def _add_spool_size(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "--spool-mb",
         type=positive,
         default=SPOOL_MB,
         metavar="MB",
         help=f"the spool's size on disk (default: {SPOOL_MB})",
+    )
+
+
+def add_spool_options(parser: argparse.ArgumentParser, *, size: bool = False) -> None:
+    parser.add_argument(
+        "--spool",
+        type=Path,
+        metavar="DIR",
+        help="keep packets here until they are answered, and first send those that it holds "
+        "(default for input that cannot be read again: under ~/.local/state/fewbytes)",
+    )
+    if size:
+        _add_spool_size(parser)
+    parser.add_argument(
+        "--patience",
+        type=positive,
+        default=PATIENCE_S,
+        metavar="S",
+        help=f"seconds to wait for a lost server if no input is at risk (default: {PATIENCE_S:g})",
     )

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from edge_runtime.client import checked_answers
 from edge_runtime.inputs import Block
 from edge_runtime.link import Link
 from edge_runtime.projector import Projector
-from edge_runtime.spool import Entry, Spool
+from edge_runtime.spool import Batch, Entry, Spool
 from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.packet import Status
@@ -37,28 +37,23 @@ class Answered:
 class _Intake(threading.Thread):
     """Fills the spool. Unread input waits where it is while there is no room."""
 
-    def __init__(self, blocks: Iterable[Block], projector: Projector, spool: Spool) -> None:
+    def __init__(self, groups: Iterable[list[Batch]], spool: Spool) -> None:
         super().__init__(daemon=True)  # it may be waiting on a pipe when the program ends
-        self._blocks, self._projector, self._spool = blocks, projector, spool
+        self._groups, self._spool = groups, spool
         self.changed = threading.Condition()
         self.has_ended = self.is_cancelled = False
         self.answered = 0  # the latest sequence number that the server has dealt with
         self.error: BaseException | None = None
-        self.projecting = threading.Lock()
         self._reported_at = -float("inf")
 
     def run(self) -> None:
         try:
-            for block in self._blocks:
-                with self.projecting:
-                    if self.is_cancelled:
-                        return
-                    payloads = self._projector.payloads(block.samples)
+            for batches in self._groups:
                 with self.changed:
-                    self._wait_for_room(payloads.nbytes)
+                    self._wait_for_room(sum(batch.payloads.nbytes for batch in batches))
                     if self.is_cancelled:
                         return
-                    self._spool.add(self._projector.encoder, block, payloads)
+                    self._spool.add(batches)
                     self.changed.notify_all()
         except BaseException as error:
             self.error = error
@@ -80,26 +75,32 @@ class _Intake(threading.Thread):
             self.changed.wait(_REMINDER_S)
 
     def cancel(self) -> None:
-        # Python cannot shut down cleanly around a thread that is inside an interpreter's C++.
-        with self.projecting, self.changed:
+        with self.changed:
             self.is_cancelled = True
             self.changed.notify_all()
 
 
-def classify_stream(
-    blocks: Iterable[Block], projector: Projector, spool: Spool, link: Link
+def forward(
+    groups: Iterable[list[Batch]], spool: Spool, link: Link, on_stale: Callable[[Entry], bool]
 ) -> Iterator[Answered]:
     """Answers in input order, after those for what an earlier run left in the spool.
 
-    A packet leaves the spool only once its answers have been taken. A fault in the input is
-    raised after all that came before it has been answered.
+    A packet leaves the spool only once its answers have been taken. One whose weights the server
+    does not know stays there, and on_stale says whether to go on. A fault in the input is raised
+    after all that came before it has been answered.
     """
-    intake = _Intake(blocks, projector, spool)
+    intake, is_fault_said = _Intake(groups, spool), False
 
     def persist(outage_s: float) -> bool:
+        nonlocal is_fault_said
+        if intake.error and not is_fault_said:  # the outage would hide it
+            is_fault_said = True
+            note(f"No more input is read: {intake.error}")
         return not intake.has_ended or outage_s < link.patience_s
 
-    refused: set[int] = set()
+    if left_over := spool.samples():
+        note(f"Sending first the {left_over:,} samples that an earlier run left in {spool.folder}.")
+    stale: set[int] = set()
     intake.start()
     try:
         while True:
@@ -113,24 +114,47 @@ def classify_stream(
             done = []
             for entry in window:
                 reply, classes = replies[entry.sequence], spool.classes(entry.tag)
-                if reply.status == Status.UNKNOWN_TAG and entry.tag != projector.encoder.tag:
-                    if entry.tag not in refused:
-                        refused.add(entry.tag)
+                is_left_over = entry.sequence < spool.first_sequence
+                if reply.status == Status.UNKNOWN_TAG and on_stale(entry):
+                    if is_left_over and entry.tag not in stale:
+                        stale.add(entry.tag)
                         note(_STALE.format(tag=entry.tag, folder=spool.folder))
                     continue
                 answers = checked_answers(reply, entry.count, len(classes))
-                yield Answered(entry, answers, classes, entry.sequence < spool.first_sequence)
+                yield Answered(entry, answers, classes, is_left_over)
                 done.append(entry)
             with intake.changed:
                 spool.remove(done)
                 intake.answered = window[-1].sequence
                 intake.changed.notify_all()
-    except UserError:
+    except (UserError, KeyboardInterrupt, SystemExit):
         intake.cancel()
-        if spool.folder:
-            note(f"{spool.samples():,} samples stay in {spool.folder}, for the next run to send.")
+        if spool.folder and (waiting := spool.samples()):
+            note(f"{waiting:,} samples stay in {spool.folder}, for the next run to send.")
         raise
     finally:
         intake.cancel()
     if intake.error:
         raise intake.error
+
+
+def classify_stream(
+    blocks: Iterable[Block], projector: Projector, spool: Spool, link: Link
+) -> Iterator[Answered]:
+    """Project raw samples, and forward them."""
+    encoder, projecting, has_ended = projector.encoder, threading.Lock(), False
+
+    def groups() -> Iterator[list[Batch]]:
+        for block in blocks:
+            with projecting:
+                if has_ended:
+                    return
+                payloads = projector.payloads(block.samples)
+            yield [Batch(encoder, block.source, block.first, payloads, block.cursor)]
+
+    try:
+        yield from forward(groups(), spool, link, lambda entry: entry.tag != encoder.tag)
+    finally:
+        # Python cannot shut down cleanly around a thread that is inside an interpreter's C++.
+        with projecting:
+            has_ended = True

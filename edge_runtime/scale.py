@@ -1,4 +1,4 @@
-"""Notices input in other units than the training data, which would get confident, wrong labels."""
+"""Tells input in other units, which would get confident, wrong labels, from an extreme event."""
 
 from typing import Any
 
@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
 
-_FAR_SHARE, _FAR_READINGS = 0.05, 8  # fewer stray readings than either are an event, not a unit
+_FAR_SHARE = 0.05  # fewer stray readings say nothing about units
 _OVERSHOOT = 16  # of bytes that were filtered or resampled as floats
+_LEAST_PIXELS = 32  # a sample of fewer bytes is more likely a row of measurements
+_UNIT_FACTOR = 30  # the least by which another unit is taken to differ: Pa and hPa, mV and V
 
 
 def _is_shrunk(flat: NDArray[Any], low: float, high: float, preparation: Preparation) -> bool:
@@ -25,15 +27,31 @@ def _is_shrunk(flat: NDArray[Any], low: float, high: float, preparation: Prepara
     return is_tiny and (flat.dtype.kind == "b" or bool((flat % 1).any()))
 
 
-def _is_far(flat: NDArray[Any], low: float, high: float, preparation: Preparation) -> bool:
+def _takes_pixels(preparation: Preparation) -> bool:
+    is_bytes = preparation.kind == "uint8" and not preparation.reading.window
+    return is_bytes and preparation.raw_count >= _LEAST_PIXELS
+
+
+def _bounds(preparation: Preparation) -> tuple[float, float]:
+    """The training range, with its own width added at each end."""
     least, most = preparation.seen
     floor, ceiling = 2 * least - most, 2 * most - least
-    if preparation.kind == "uint8":
-        floor, ceiling = max(floor, -_OVERSHOOT), min(ceiling, 255 + _OVERSHOOT)
-    if floor <= low and high <= ceiling:
-        return False
-    far = np.count_nonzero((flat < floor) | (flat > ceiling))
-    return bool(far >= max(_FAR_SHARE * flat.size, min(_FAR_READINGS, flat.size / 2)))
+    if _takes_pixels(preparation):
+        return max(floor, -_OVERSHOOT), min(ceiling, 255 + _OVERSHOOT)
+    return floor, ceiling
+
+
+def _is_swollen(flat: NDArray[Any], preparation: Preparation) -> bool:
+    """Whether no sample but a blank one could be an event. Pixels have no extreme events."""
+    filled = np.count_nonzero(flat, axis=1)
+    if _takes_pixels(preparation):
+        (floor, ceiling), enough = _bounds(preparation), 0 * filled
+    else:
+        ceiling = _UNIT_FACTOR * max(map(abs, preparation.seen))
+        floor, enough = -ceiling, filled // 2
+    far = np.count_nonzero((flat < floor) | (flat > ceiling), axis=1)
+    is_impossible = far[filled > 0] > enough[filled > 0]
+    return bool(is_impossible.all() and far.sum() >= _FAR_SHARE * flat.size)
 
 
 def require_scale(
@@ -45,9 +63,26 @@ def require_scale(
     low, high = float(flat.min()), float(flat.max())
     if not np.isfinite(high - low):
         return  # preparation names that fault
-    if _is_shrunk(flat, low, high, preparation) or _is_far(flat, low, high, preparation):
+    floor, ceiling = _bounds(preparation)
+    is_swollen = (low < floor or high > ceiling) and _is_swollen(flat, preparation)
+    if is_swollen or _is_shrunk(flat, low, high, preparation):
         least, most = preparation.seen
         raise UserError(
             f"The readings run from {low:.4g} to {high:.4g} but the model was trained on "
             f"{least:.4g} to {most:.4g}, so they are scaled unlike the training data; {cure}."
         )
+
+
+def describe_extremes(flat: NDArray[Any], preparation: Preparation, first: int = 0) -> str | None:
+    """A sentence on the samples that lie far outside the training range, if there are any."""
+    floor, ceiling = _bounds(preparation)
+    if not flat.size or (floor <= float(flat.min()) and float(flat.max()) <= ceiling):
+        return None
+    rows = np.flatnonzero(((flat < floor) | (flat > ceiling)).any(axis=1))
+    low, high = float(flat[rows].min()), float(flat[rows].max())
+    others = f" and {len(rows) - 1:,} more reach" if len(rows) > 1 else " reaches"
+    least, most = preparation.seen
+    return (
+        f"Sample {first + rows[0]}{others} {high if high > ceiling else low:.4g}, far outside the "
+        f"training range of {least:.4g} to {most:.4g}; such samples are clipped and sent."
+    )

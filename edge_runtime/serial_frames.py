@@ -31,21 +31,18 @@ def _packet(frame: bytes) -> bytes | None:
     )
 
 
-def read_packets(chunks: Iterable[bytes]) -> Iterator[bytes | None]:
-    """The packets in a stream that is cut anywhere, with None for each stretch of noise.
+def read_packets(chunks: Iterable[bytes]) -> Iterator[list[bytes | None]]:
+    """The packets that each chunk of a stream completes, with None for each stretch of noise.
 
     END never occurs within a frame, so noise costs only the frames that it touches.
     """
-    pending = bytearray()
+    pending = b""
     for chunk in chunks:
-        *ends, rest = chunk.split(_END)
-        for end in ends:
-            if frame := bytes(pending + end):
-                yield _packet(frame)
-            pending.clear()
-        pending += rest
+        *frames, pending = (pending + chunk).split(_END)
+        packets = [_packet(frame) for frame in frames if frame]
         if len(pending) > _LONGEST_FRAME:
-            pending.clear()
-            yield None
+            pending = b""
+            packets.append(None)
+        yield packets
     if pending:
-        yield _packet(bytes(pending))
+        yield [_packet(pending)]

@@ -1,23 +1,20 @@
 """Packets that were accepted and are not yet classified. SQLite keeps them through any crash."""
 
-import hashlib
 import json
 import os
 import sqlite3
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_runtime import SPOOL_MB
 from edge_runtime.client import split_payloads
-from edge_runtime.endpoint import Endpoint
-from edge_runtime.inputs import Block
 from edge_runtime.link import WINDOW_BYTES, WINDOW_PACKETS, fresh_sequence
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
@@ -25,6 +22,7 @@ from fewbytes.packet import build_packet, parse_header
 
 DATABASE = "spool.sqlite"
 _VERSION = 1
+# The first release kept bookmarks where there are now cursors, and can still open this.
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA wal_autocheckpoint = 128;
@@ -34,6 +32,7 @@ CREATE TABLE IF NOT EXISTS packets (
 );
 CREATE TABLE IF NOT EXISTS classes (tag INTEGER PRIMARY KEY, names TEXT);
 CREATE TABLE IF NOT EXISTS bookmarks (name BLOB PRIMARY KEY, accepted INTEGER) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS cursors (key BLOB PRIMARY KEY, state TEXT) WITHOUT ROWID;
 PRAGMA user_version = {_VERSION};
 """
 
@@ -51,24 +50,39 @@ class Entry:
         return parse_header(self.body)[0]
 
 
-def default_folder(endpoint: Endpoint, source: str) -> Path:
-    """A folder for each device, server and source, so that no packet goes to the wrong server."""
-    key = json.dumps([endpoint.device, str(endpoint.address), source]).encode()
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-    return state / "fewbytes" / f"spool-{hashlib.sha256(key).hexdigest()[:12]}"
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Payloads from one source, on their way into the spool."""
+
+    encoder: Encoder
+    source: str
+    first: int  # the index, within the source, of the first sample
+    payloads: NDArray[np.uint8]  # [n, payload_bytes]
+    cursor: tuple[str, str] | None = None  # a key, and how far the source is read with these
+    sequence: int | None = None  # if they are one packet that has its number already
 
 
 class Spool:
     """A bounded queue for one process and any of its threads; with no folder, in memory."""
 
-    def __init__(self, folder: Path | None, limit_mb: float = SPOOL_MB) -> None:
+    def __init__(
+        self, folder: Path | None, limit_mb: float = SPOOL_MB, wait_s: float = 0.5
+    ) -> None:
         self.folder, self.limit_mb = folder, limit_mb
         self._lock = threading.Lock()
         if folder:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (folder / DATABASE).touch(mode=0o600)
         place = folder / DATABASE if folder else ":memory:"
-        self._database = sqlite3.connect(place, timeout=0.5, check_same_thread=False)
+        self._database = sqlite3.connect(place, timeout=wait_s, check_same_thread=False)
+        try:
+            self._open()
+        except BaseException:
+            self._database.close()
+            raise
+
+    def _open(self) -> None:
+        folder = self.folder
         with self._transaction() as database:
             database.execute("PRAGMA locking_mode = EXCLUSIVE")
             if self._number("PRAGMA user_version") > _VERSION:
@@ -107,24 +121,53 @@ class Spool:
             pages = self._number("PRAGMA page_count") - self._number("PRAGMA freelist_count")
             return pages * self._number("PRAGMA page_size") + size_bytes <= self.limit_mb * 1e6
 
-    def add(self, encoder: Encoder, block: Block, payloads: NDArray[np.uint8]) -> None:
-        """Accept a block's samples: all of them, with its bookmark, or none."""
+    def add(self, batches: Iterable[Batch]) -> None:
+        """Accept all of these, with their cursors, or none."""
         with self._transaction() as database:
             database.execute("PRAGMA synchronous = FULL")
-            if encoder.tag not in self._classes:
-                row = (encoder.tag, json.dumps(encoder.classes))
-                database.execute("REPLACE INTO classes VALUES (?, ?)", row)
-                self._classes[encoder.tag] = encoder.classes
-            first, source = block.first, os.fsencode(block.source)
-            for run in split_payloads(payloads):
-                body = build_packet(encoder.tag, self._next_sequence, run.tobytes())
-                entry = (self._next_sequence, body, source, first, len(run))
-                database.execute("INSERT INTO packets VALUES (?, ?, ?, ?, ?)", entry)
-                self._next_sequence += 1
-                first += len(run)
-            if block.bookmark:
-                mark = (os.fsencode(block.bookmark), first)
-                database.execute("REPLACE INTO bookmarks VALUES (?, ?)", mark)
+            for batch in batches:
+                encoder, first, source = batch.encoder, batch.first, os.fsencode(batch.source)
+                if self._classes.get(encoder.tag) != encoder.classes:
+                    self._set_classes(encoder.tag, encoder.classes)
+                self._next_sequence = batch.sequence or self._next_sequence
+                for run in [batch.payloads] if batch.sequence else split_payloads(batch.payloads):
+                    body = build_packet(encoder.tag, self._next_sequence, run.tobytes())
+                    entry = (self._next_sequence, body, source, first, len(run))
+                    database.execute("INSERT INTO packets VALUES (?, ?, ?, ?, ?)", entry)
+                    self._next_sequence += 1
+                    first += len(run)
+                if batch.cursor:
+                    self._set_cursor(*batch.cursor)
+
+    def _set_classes(self, tag: int, classes: tuple[str, ...]) -> None:
+        self._database.execute("REPLACE INTO classes VALUES (?, ?)", (tag, json.dumps(classes)))
+        self._classes[tag] = classes
+
+    def _set_cursor(self, key: str, state: str) -> None:
+        self._database.execute("REPLACE INTO cursors VALUES (?, ?)", (os.fsencode(key), state))
+
+    def merge(self, other: "Spool") -> None:
+        """Copy all that an earlier spool holds. Packets keep their numbers, so twice is as once."""
+        with other._transaction() as theirs, self._transaction() as database:
+            database.execute("PRAGMA synchronous = FULL")
+            for tag in other._classes.keys() - self._classes.keys():
+                self._set_classes(tag, other._classes[tag])
+            for sequence, body, *rest in theirs.execute("SELECT * FROM packets"):
+                clash = "SELECT count(*) FROM packets WHERE sequence = ? AND body != ?"
+                while self._number(clash, sequence, body):
+                    sequence += 256  # which leaves the byte in the header as it is
+                database.execute(
+                    "REPLACE INTO packets VALUES (?, ?, ?, ?, ?)", (sequence, body, *rest)
+                )
+            database.executemany(
+                "INSERT INTO bookmarks VALUES (?, ?) "
+                "ON CONFLICT (name) DO UPDATE SET accepted = max(accepted, excluded.accepted)",
+                theirs.execute("SELECT * FROM bookmarks"),
+            )
+            latest = self._number("SELECT max(seq) FROM sqlite_sequence")
+        self.first_sequence = self._next_sequence = max(
+            latest + 1, self._next_sequence, other._next_sequence
+        )
 
     def window(self, after: int) -> list[Entry]:
         """The oldest packets above this sequence number: as many as may be sent at once."""
@@ -154,19 +197,40 @@ class Spool:
         """The class names that go with a packet, which may be older than the model in use."""
         return self._classes[tag]
 
-    def accepted(self, bookmark: str) -> int:
-        with self._transaction():
-            query = "SELECT accepted FROM bookmarks WHERE name = ?"
-            return self._number(query, os.fsencode(bookmark))
+    def has_classes(self, tag: int) -> bool:
+        return tag in self._classes
 
-    def keep_bookmarks(self, prefix: str, kept: Collection[str]) -> None:
-        """Forget the bookmarks that start with this prefix, but for the kept ones."""
+    def sources(self) -> list[str]:
+        """Those of the packets that wait."""
         with self._transaction() as database:
-            names = (
-                os.fsdecode(name) for (name,) in database.execute("SELECT name FROM bookmarks")
-            )
-            gone = [(os.fsencode(n),) for n in names if n.startswith(prefix) and n not in kept]
-            database.executemany("DELETE FROM bookmarks WHERE name = ?", gone)
+            rows = database.execute("SELECT DISTINCT source FROM packets")
+            return [os.fsdecode(source) for (source,) in rows]
+
+    def _under(self, table: str, prefix: str) -> dict[str, Any]:
+        with self._transaction() as database:
+            rows = ((os.fsdecode(k), v) for k, v in database.execute(f"SELECT * FROM {table}"))
+            return {key: value for key, value in rows if key.startswith(prefix)}
+
+    def _forget(self, statement: str, keys: Iterable[str]) -> None:
+        with self._transaction() as database:
+            database.executemany(statement, [(os.fsencode(key),) for key in keys])
+
+    def cursors(self, prefix: str) -> list[str]:
+        return list(self._under("cursors", prefix).values())
+
+    def save_cursor(self, key: str, state: str) -> None:
+        with self._transaction():
+            self._set_cursor(key, state)
+
+    def forget_cursors(self, keys: Iterable[str]) -> None:
+        self._forget("DELETE FROM cursors WHERE key = ?", keys)
+
+    def bookmarks(self, prefix: str) -> dict[str, int]:
+        """The samples that the first release accepted of each path, size and time, NUL between."""
+        return self._under("bookmarks", prefix)
+
+    def forget_bookmarks(self, prefix: str) -> None:
+        self._forget("DELETE FROM bookmarks WHERE name = ?", self.bookmarks(prefix))
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,5 @@
 """Puts a bundle and a first-boot hook on a Pi's boot partition, beside what Imager wrote there."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import yaml
 
 from edge_runtime.flash.bundle import HERE
 from fewbytes.errors import UserError
+from fewbytes.storage import staged_file
 
 _MOUNT = "/boot/firmware"  # on the Pi
 _SCRIPT = "fewbytes/first-boot.sh"
@@ -102,16 +102,5 @@ def boot_files(folder: Path, bundle: bytes) -> dict[str, bytes]:
 
 def write_boot_files(folder: Path, files: dict[str, bytes]) -> None:
     for name, content in files.items():
-        path = folder / name
-        path.parent.mkdir(exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
-        partial.unlink(missing_ok=True)
-        try:
-            partial.touch(0o700, exist_ok=False)
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with staged_file(folder / name, 0o700) as file:
+            file.write(content)

@@ -47,6 +47,8 @@ def bundle_files(model: Path, service: Service) -> dict[str, bytes]:
     private = {name: path.read_bytes() if path else b"" for name, path in certificates.items()}
     private["token"] = (endpoint.token or "").encode()
     options = [f"--server={endpoint.url}", f"--timeout={endpoint.timeout_s}", *service.options]
+    if endpoint.mqtt_client_id:
+        options.append(f"--mqtt-client-id={endpoint.mqtt_client_id}")
     if service.device:
         options.append(f"--device={require_device_name(service.device)}")
     settings = {
@@ -61,7 +63,7 @@ def bundle_files(model: Path, service: Service) -> dict[str, bytes]:
     files |= {f"model/{name}": (model / name).read_bytes() for name in (*_MODEL, storage.CHECKSUMS)}
     files |= {f"private/{name}": content for name, content in private.items()}
     files |= _package("fewbytes") | _package("fewbytes.files") | _package("fewbytes.front_ends")
-    files |= _package("edge_runtime")
+    files |= _package("edge_runtime") | _package("edge_runtime.watch")
     if endpoint.address.is_mqtt:  # Bookworm's own is too old
         files |= _package("paho") | _package("paho.mqtt")
     return files

@@ -7,6 +7,7 @@ import compileall
 import json
 import os
 import platform
+import re
 import shutil
 import signal
 import subprocess
@@ -119,12 +120,24 @@ def _check_server(release: Path) -> None:
         raise Failure("the running release reaches its server and the new one does not")
 
 
+def with_known_groups(unit: str) -> str:
+    """systemd does not start a service that is to be in a group which does not exist."""
+    import grp
+
+    known = {group.gr_name for group in grp.getgrall()}
+    return re.sub(
+        r"(?m)(?<=^SupplementaryGroups=).*",
+        lambda names: " ".join(name for name in names[0].split() if name in known),
+        unit,
+    )
+
+
 def _activate(release: Path) -> None:
     UNIT.parent.mkdir(parents=True, exist_ok=True)
     link, unit = HOME / "next", UNIT.with_suffix(".next")
     link.unlink(missing_ok=True)
     link.symlink_to(release.relative_to(HOME))
-    shutil.copyfile(release / SERVICE, unit)
+    unit.write_text(with_known_groups((release / SERVICE).read_text()))
     _status("sync", "--file-system", release)
     unit.replace(UNIT)
     link.replace(CURRENT)

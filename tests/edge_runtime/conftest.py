@@ -26,6 +26,12 @@ class Exports:
     labels: list[str]  # of x under d6
 
 
+@pytest.fixture(autouse=True)
+def state_home(tmp_path_factory, monkeypatch):
+    """No test meets the spools of another, or the user's."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
 @pytest.fixture(scope="session")
 def exports(digits_fleet, tmp_path_factory):
     from benchmarks.synthetic import random_fleet

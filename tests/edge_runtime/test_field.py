@@ -1,6 +1,14 @@
 """Outages, crashes and a full spool, with real processes."""
 
+import hashlib
+import json
+import resource
+import shutil
+import sqlite3
+import subprocess
+import sys
 import threading
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -15,8 +23,8 @@ from tests.servers import wait_until
 
 @pytest.mark.parametrize("kill", [Trial.kill_server, Trial.kill_edge])
 def test_no_sample_is_lost_or_counted_twice_when_a_process_is_killed(tmp_path, kill):
-    outcome = kill(Trial(random_fleet(64, [(6, 8)]), tmp_path, samples=6000, kills=2))
-    assert (outcome.classified, outcome.wrong) == (6000, 0)
+    tally = kill(Trial(random_fleet(64, [(6, 8)]), tmp_path, samples=6000, kills=2))
+    assert (tally.classified, tally.wrong) == (6000, 0)
 
 
 def test_a_frame_is_answered_before_the_next_one_comes(edge, exports, server_url):
@@ -26,18 +34,65 @@ def test_a_frame_is_answered_before_the_next_one_comes(edge, exports, server_url
             wait_until(lambda n=count: edge.out.read_text().split() == exports.labels[:n])
 
 
-def test_a_pipe_is_spooled_by_default_and_sent_by_the_next_run(edge, exports, closed_port):
-    url = url_of(closed_port)
-    done = edge.run(url, "--patience", 0.1, "-", stdin=exports.x[:300].tobytes())
+def test_a_pipe_is_spooled_by_default_and_sent_to_a_corrected_server(edge, exports, closed_port):
+    done = edge.run(url_of(closed_port), "--patience", 0.1, "-", stdin=exports.x[:300].tobytes())
     assert done.returncode == 2 and "300 samples stay in" in done.stderr
-    closed_port.close()
     results = edge.folder / "results.jsonl"
-    with server_process(exports.server, "--listen", url, "--results", results):
-        done = edge.run(url, "-", stdin=exports.x[300:].tobytes())
+    with server_process(exports.server, "--results", results) as server:
+        done = edge.run(server.url, "--device", "another", "-")
+        assert "300 samples of another device name or source wait in" in done.stderr
+        done = edge.run(server.url, "-", stdin=exports.x[300:].tobytes())
     assert done.stdout.splitlines() == exports.labels[300:]  # still one for each input
     earlier = "".join(line for line in done.stderr.splitlines(True) if line.startswith("{"))
     assert [row["label"] for row in records(earlier)] == exports.labels[:300]
     assert [row["label"] for row in records(results.read_text())] == exports.labels
+
+
+def leave_released_spool(edge, url, key, *arguments, stdin=b""):
+    """A spool as the first release left it. Its key is the device, the server and the source."""
+    key = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12]
+    folder = edge.folder / "state/fewbytes" / f"spool-{key}"
+    edge.run(url, "--patience", 0.01, "--spool", folder, *arguments, stdin=stdin)
+    with closing(sqlite3.connect(folder / "spool.sqlite")) as database:
+        database.execute("DROP TABLE cursors")
+    return folder
+
+
+def test_released_spools_of_a_pipe_go_to_their_own_device(edge, exports, server_url, closed_port):
+    for url, device, first in ((server_url, "left", 0), (url_of(closed_port), "right", 5)):
+        frames = exports.x[first : first + 5].tobytes()
+        leave_released_spool(edge, url_of(closed_port), [device, url, "-"], "-", stdin=frames)
+    for device, first in (("left", 0), ("right", 5)):
+        done = edge.run(server_url, "--device", device, "--jsonl", "-")
+        assert [row["label"] for row in records(done.stdout)] == exports.labels[first : first + 5]
+    assert "wait in" not in done.stderr
+
+
+def test_a_released_spool_of_a_folder_is_sent_once(edge, exports, server_url, closed_port):
+    (inbox := edge.folder / "inbox").mkdir()
+    old = shutil.copy(exports.npy, inbox / "old.npy")
+    folder = leave_released_spool(
+        edge, url_of(closed_port), ["old", "tcp://typo:1", str(inbox)], old
+    )
+    bookmark = f"{old}\0{old.stat().st_size}\0{old.stat().st_mtime_ns}".encode()
+    with closing(sqlite3.connect(folder / "spool.sqlite")) as database, database:
+        database.execute("INSERT INTO bookmarks VALUES (?, ?)", (bookmark, len(exports.x)))
+    np.save(inbox / "z.npy", exports.x[:2])
+    with edge.running(server_url, "--watch", inbox, "--jsonl"):
+        wait_until(lambda: edge.out.read_text().count("z.npy") == 2)
+    labels = [row["label"] for row in records(edge.out.read_text())]
+    assert labels == exports.labels + exports.labels[:2] and not folder.exists()
+
+
+def test_a_disk_that_fills_during_an_outage_is_named(edge, exports, closed_port):
+    options = ["--model", exports.device, "--server", url_of(closed_port), "--patience", "0.5", "-"]
+    done = subprocess.run(
+        [sys.executable, "-m", "edge_runtime", *options],
+        input=exports.x.tobytes() * 200,
+        capture_output=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)),
+    )
+    assert done.returncode == 2 and b"cannot be written" in done.stderr
 
 
 def test_a_crash_before_a_reply_is_used_makes_a_repeat_with_the_same_number(edge, exports):

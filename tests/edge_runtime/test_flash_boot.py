@@ -1,5 +1,6 @@
 """Flashing a boot partition, and then playing the Pi's first boot."""
 
+import grp
 import os
 import re
 import subprocess
@@ -8,6 +9,8 @@ import pytest
 import yaml
 
 from edge_runtime.flash.boot import boot_files, write_boot_files
+from edge_runtime.flash.bundle import HERE
+from edge_runtime.flash.install import SERVICE, with_known_groups
 from fewbytes.errors import UserError
 from tests.edge_runtime.conftest import url_of
 from tests.edge_runtime.pi import flash, snapshot, tool
@@ -142,3 +145,10 @@ def test_a_dry_run_names_each_file_and_writes_none(exports, closed_port, tmp_pat
     assert snapshot(boot) == before
     written = flash(exports.device, url_of(closed_port), boot).stdout.splitlines()
     assert len(written) == 4 and all(path in dry.stdout for path in written)
+
+
+@pytest.mark.parametrize("groups", ["users video audio dialout i2c spi gpio", "users dialout"])
+def test_the_service_joins_the_sensors_groups_that_exist(monkeypatch, groups):
+    known = [grp.struct_group((name, "x", 0, [])) for name in ["sudo", *groups.split()]]
+    monkeypatch.setattr(grp, "getgrall", lambda: known)
+    assert f"\nSupplementaryGroups={groups}\n" in with_known_groups((HERE / SERVICE).read_text())

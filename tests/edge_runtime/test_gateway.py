@@ -20,6 +20,7 @@ from export.device.folder import write_device_folder
 from export.server import export_server
 from fewbytes.packet import build_packet
 from server_runtime.process import server_process
+from tests.edge_runtime.conftest import url_of
 from tests.toolchains import call, need
 
 ROOT = Path(__file__).parents[2]
@@ -126,8 +127,9 @@ def test_stale_weights_get_a_refusal_and_no_label(exports, url, tmp_path):
     write_device_folder(stale, tmp_path)
     stream = b"".join(frames(stale, np.zeros((3, 64), np.uint8)))
     for model, message in ((tmp_path, "stale"), (exports / "d6", "those of no --model")):
-        status, labels, log = gateway(stream, "--model", model, "--server", url, "-")
-        assert (status, labels, log.count(message)) == (2, [], 1)
+        spool = ("--spool", tmp_path / message)
+        status, labels, log = gateway(stream, "--model", model, "--server", url, *spool, "-")
+        assert (status, labels, log.count(message + ";")) == (2, [], 1)
         assert "3 refused" in log
 
 
@@ -147,6 +149,29 @@ def test_packets_wait_for_a_server_that_is_restarted(digits_fleet, exports):
     finally:
         process.kill()
     assert output.decode().split() == digits_fleet.predict(samples, "d6").tolist()
+
+
+def test_the_backlog_outlives_the_gateway(digits_fleet, exports, url, closed_port):
+    samples, model = digits_fleet.test.x[:300], ("--model", exports / "d6")
+    command = [*GATEWAY, *model, "--server", url_of(closed_port), "-"]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
+        process.stdin.write(b"".join(frames(digits_fleet.profile("d6").encoder, samples)))
+        assert b"Trying again" in process.stderr.readline()
+        process.terminate()
+        assert b"300 samples stay in" in process.stderr.read()
+    status, lines, _ = gateway(b"", *model, "--server", url, "--jsonl", "-")
+    expected = digits_fleet.predict(samples, "d6").tolist()
+    assert (status, [json.loads(line)["label"] for line in lines]) == (0, expected)
+
+
+def test_a_repeat_or_a_restart_is_not_counted_as_missing(digits_fleet, exports, url):
+    x, encoder = digits_fleet.test.x[:6], digits_fleet.profile("d6").encoder
+    a, b, c = frames(encoder, x[:3], first=9)
+    stream = b"".join([a, b, b, c, b, *frames(encoder, x[3:])])
+    status, labels, log = gateway(stream, "--model", exports / "d6", "--server", url, "-")
+    assert (status, labels) == (0, digits_fleet.predict(x, "d6").tolist())
+    assert "0 missing, 2 repeated" in log and "seems to have restarted" in log
 
 
 def test_a_missing_port_is_one_clear_line(exports, url, tmp_path):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edge_runtime.scale import require_scale
+from edge_runtime.scale import describe_extremes, require_scale
 from fewbytes.errors import UserError
 from train.scaling import choose_preparation
 
@@ -9,6 +9,7 @@ RNG = np.random.default_rng(0)
 PIXELS = (RNG.integers(0, 256, (200, 784)) * (RNG.random((200, 784)) < 0.2)).astype(np.uint8)
 COUNTS = np.rint(RNG.normal(0, 4000, (200, 96)))
 VIBRATION = RNG.normal(size=(200, 512)) * np.geomspace(0.01, 100, 200)[:, None]
+OVEN = RNG.normal((50, 20, 60), 5, (200, 3))
 WEATHER = RNG.normal((1010, 1012, 1008), 9, (200, 3))
 
 
@@ -51,3 +52,27 @@ def test_the_same_units_pass(trained, given):
     preparation = choose_preparation(trained)
     for samples in (given, *given[:, None]):
         assert require_scale(samples, preparation) is None
+
+
+@pytest.mark.parametrize(
+    ("trained", "given"),
+    [
+        pytest.param(OVEN, OVEN + np.array([0, 0, 200]), id="a fire"),
+        pytest.param(OVEN.astype(np.uint8), OVEN.astype(int) + 300, id="a fire, in whole degrees"),
+        pytest.param(OVEN[:, 2:], OVEN[:, 2:] * 8, id="on the only sensor"),
+        pytest.param(COUNTS, COUNTS * 20, id="a shock"),
+        pytest.param(WEATHER, np.array([[1010, 999_999, 1008]]), id="a failed sensor"),
+    ],
+)
+def test_an_extreme_event_passes_and_is_pointed_out(trained, given):
+    preparation = choose_preparation(trained)
+    for samples in (given, given[:1]):
+        require_scale(samples, preparation)
+        assert describe_extremes(samples, preparation, 7).startswith("Sample 7 ")
+    assert describe_extremes(trained, preparation) is None
+
+
+def test_one_sample_in_the_right_units_makes_the_others_events():
+    assert (
+        require_scale(np.vstack([WEATHER[:1], WEATHER * 100]), choose_preparation(WEATHER)) is None
+    )

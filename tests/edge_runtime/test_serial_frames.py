@@ -8,7 +8,8 @@ PACKETS = st.lists(AWKWARD, min_size=5, max_size=40).map(bytes)
 
 
 def received(stream, size=7):
-    return list(read_packets(stream[i : i + size] for i in range(0, len(stream), size)))
+    chunks = (stream[i : i + size] for i in range(0, len(stream), size))
+    return [packet for packets in read_packets(chunks) for packet in packets]
 
 
 def test_a_known_frame():
@@ -46,4 +47,4 @@ def test_an_idle_or_broken_line_is_not_a_packet():
 
 def test_endless_noise_is_dropped_as_it_comes():
     packets = read_packets([*[b"x" * 100_000] * 4, serial_frame(b"after")])
-    assert list(packets) == [None, None, b"after"]
+    assert list(packets) == [[], [None], [], [None], [b"after"]]

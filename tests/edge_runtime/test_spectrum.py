@@ -70,6 +70,6 @@ def test_the_tflite_model_takes_the_spectrum(folder):
 
 def test_the_selftest_refuses_a_spectrum_that_computes_otherwise(folder):
     model = load_projector(folder / "d4", NUMPY).model
-    model.encoder.preparation.spectrum._turns[5] *= -1
+    model.encoder.preparation.front_ends[0]._turns[5] *= -1
     with pytest.raises(UserError, match="failed its self-test"):
         model.selftest(model.encoder.projection, NUMPY)

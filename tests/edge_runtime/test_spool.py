@@ -3,38 +3,44 @@ import pytest
 
 from benchmarks.synthetic import random_encoder
 from edge_runtime import spool as spool_module
-from edge_runtime.inputs import Block
-from edge_runtime.spool import DATABASE, Spool
+from edge_runtime.spool import DATABASE, Batch, Spool
 from fewbytes.errors import UserError
 
 ENCODER = random_encoder(8, 6)
 
 
-def add(spool, count, bookmark=None, source="it's \udcff.npy"):
+def add(spool, count, cursor=None, source="it's \udcff.npy"):
     payloads = np.random.default_rng(count).integers(0, 256, (count, 6), np.uint8)
-    spool.add(ENCODER, Block(source, 0, payloads, bookmark), payloads)
+    spool.add([Batch(ENCODER, source, 0, payloads, cursor)])
     return payloads
 
 
-def test_packets_and_bookmarks_outlive_the_process(tmp_path):
+def test_packets_and_cursors_outlive_the_process(tmp_path):
     with Spool(tmp_path) as spool:
-        payloads = add(spool, 500, "inbox/a")
+        payloads = add(spool, 500, ("inbox/a", "500"))
     with Spool(tmp_path) as spool:
         entries = spool.window(0)
         assert b"".join(entry.body[4:] for entry in entries) == payloads.tobytes()
         assert {entry.source for entry in entries} == {"it's \udcff.npy"}
         assert spool.classes(entries[0].tag) == ENCODER.classes
-        assert (spool.accepted("inbox/a"), spool.accepted("inbox/b")) == (500, 0)
-        spool.keep_bookmarks("elsewhere/", ())
-        assert spool.accepted("inbox/a") == 500
-        spool.keep_bookmarks("inbox/", ())
-        assert spool.accepted("inbox/a") == 0
+        assert (spool.cursors("inbox/"), spool.cursors("elsewhere/")) == (["500"], [])
+        spool.forget_cursors(["inbox/a"])
+        assert spool.cursors("inbox/") == []
+
+
+def test_merging_twice_is_as_once_and_a_clash_of_numbers_loses_nothing(monkeypatch):
+    monkeypatch.setattr(spool_module, "fresh_sequence", lambda: 5)
+    with Spool(None) as spool, Spool(None) as old:
+        add(spool, 1), add(old, 2)
+        spool.merge(old), spool.merge(old)
+        add(spool, 3)
+        assert [(e.sequence, e.count) for e in spool.window(0)] == [(5, 1), (261, 2), (262, 3)]
 
 
 def test_a_payload_larger_than_the_window_goes_alone():
     payloads = np.zeros((2, 20_000), np.uint8)
     with Spool(None) as spool:
-        spool.add(ENCODER, Block("-", 0, payloads), payloads)
+        spool.add([Batch(ENCODER, "-", 0, payloads)])
         assert [len(entry.body) for entry in spool.window(0)] == [20_004]
 
 

@@ -1,6 +1,7 @@
 """TLS, tokens and MQTT, against the real server and Mosquitto."""
 
 import os
+import queue
 from contextlib import ExitStack
 
 import numpy as np
@@ -9,8 +10,10 @@ import pytest
 from edge_runtime.client import Client
 from edge_runtime.endpoint import Endpoint, read_token
 from edge_runtime.link import Link
+from edge_runtime.mqtt import MqttConnection
 from edge_runtime.projector import load_projector
 from fewbytes.errors import UserError
+from fewbytes.packet import build_packet
 from server_runtime.process import server_process
 from server_runtime.tokens import issue_token
 from tests.edge_runtime.conftest import records
@@ -107,6 +110,35 @@ def test_mqtt_uses_qos_1_and_takes_only_its_own_replies(exports, tmp_path):
                 assert client.classify(exports.x[row : row + 1]) == [exports.labels[row]]
         published = [line for line in broker.log.read_text().split("\n") if "PUBLISH from" in line]
     assert sum("/up'" in line and " q1," in line for line in published) == 600
+
+
+def test_mqtt_keeps_to_the_receive_maximum_under_the_given_id(exports, tmp_path):
+    class Counting(queue.SimpleQueue):
+        """Sees each acknowledgement as it comes from the network."""
+
+        def put(self, event):
+            changes.append(-(event[0] == "packet"))
+            super().put(event)
+
+    changes, tag = [], load_projector(exports.device).encoder.tag
+    with (
+        mosquitto(tmp_path, settings=["max_inflight_messages 3"]) as broker,
+        server_process(exports.server, "--mqtt", broker.url),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(queue, "SimpleQueue", Counting)
+        connection = MqttConnection(Endpoint(broker.url, "shed", mqtt_client_id="thing-7"))
+        publish = connection._client.publish
+
+        def counted(*arguments, **options):
+            changes.append(1)
+            publish(*arguments, **options)
+
+        connection._client.publish = counted
+        replies = dict(connection.exchange({n: build_packet(tag, n, bytes(6)) for n in range(64)}))
+        connection.close()
+        assert " as thing-7 " in broker.log.read_text()
+    assert len(replies) == 64 and np.cumsum(changes).max() <= 3
 
 
 @pytest.mark.parametrize("victim", ["broker", "server"])

@@ -1,0 +1,1 @@
+"""The samples of a folder in which other programs keep writing files."""
