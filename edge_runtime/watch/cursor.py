@@ -55,6 +55,10 @@ class Cursor:
     is_complete: bool = False  # whether all of this version was read
     has_loose_end: bool = False  # whether rows that come later would need what is in it
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.end or self.sent)
+
     def covering(self, stream: BinaryIO, end: int) -> "Cursor":
         return replace(self, end=end, digest=_digest(stream, self.origin, end))
 

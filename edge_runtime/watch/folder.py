@@ -38,7 +38,12 @@ class _Watched:
     is_new: bool = True  # in this scan
     tried: tuple[str, bool] | None = None  # the version last read, and whether as final
     fault: tuple[str, float] | None = None  # what stopped that, and since when something has
-    is_said: bool = False
+    said: str = ""  # the last remark on it
+
+    def say(self, text: str) -> None:
+        if text != self.said:
+            self.said = text
+            note(text)
 
 
 @dataclass
@@ -138,25 +143,29 @@ class Watcher:
         if gone:
             self.spool.forget_cursors(gone)
 
-    def _cursor_for(self, inode: str, name: str) -> Cursor | None:
+    def _cursor_for(self, inode: str, name: str, unused: Cursor | None) -> Cursor | None:
         """That of a lost file which this one continues under a like name, or else a new one."""
         name_before = _DOOMED.sub("", name, 1)
         for length in range(len(name_before) if self._orphans else 0, 0, -1):
             for orphan in (orphans := self._orphans.get(name_before[:length], [])):
-                if self._fits(orphan[0], name):
+                if orphan[0].has_begun and self._fits(orphan[0], name):
                     orphans.remove(orphan)
+                    self.spool.forget_cursors([unused.key] if unused else [])
                     cursor = replace(orphan[0], inode=inode)
                     self.spool.save_cursor(cursor.key, cursor.to_json())
                     return cursor
-        key = self._prefix + secrets.token_hex(8)
-        return Cursor(key, name_before, inode) if self._takes(name) else None
+        if unused or not self._takes(name):
+            return unused
+        return Cursor(self._prefix + secrets.token_hex(8), name_before, inode)
 
     def _visit(self, inode: str, file: _Watched) -> Iterator[Block]:
-        if not (file.cursor and file.cursor.version):  # nothing of it has been read
-            file.cursor = self._cursor_for(inode, file.name)
+        if not (file.cursor and file.cursor.has_begun):
+            file.cursor = self._cursor_for(inode, file.name, file.cursor)
+            if file.cursor and file.cursor.has_begun:
+                file.tried = None
         if not file.cursor or (not self.delete and self._is_done(file)):
             return
-        if file.tried == (file.version, True) and file.is_said and not self._is_done(file):
+        if file.tried == (file.version, True) and not self._is_done(file):
             return
         path, grows = self._prefix + file.name, may_grow(file.cursor.name)
         writer, rest_s = has_writer(path), time.monotonic() - file.changed_at
@@ -167,12 +176,10 @@ class Watcher:
                 yield from self._read(file, is_final=is_final)
             # A header with no rows yet, or half a row, is no fault while the writer is at work.
             is_due = file.fault and (is_final or time.monotonic() - file.fault[1] >= UNKNOWN_S)
-            if file.fault and is_due and not file.is_said:
-                file.is_said = True
-                note(f"Left alone: {file.fault[0]}")
-        elif writer and not grows and rest_s >= CLOSED_S and not file.is_said:
-            file.is_said = True
-            note(f"Waiting for the program that writes {path} to close it.")
+            if file.fault and is_due:
+                file.say(f"Left alone: {file.fault[0]}")
+        elif writer and not grows and rest_s >= CLOSED_S and not self._is_done(file):
+            file.say(f"Waiting for the program that writes {path} to close it.")
         if self.delete and self._is_done(file) and not file.is_changing:
             self._delete(inode, file, rest_s)
 
@@ -182,8 +189,6 @@ class Watcher:
 
     def _read(self, file: _Watched, *, is_final: bool) -> Iterator[Block]:
         assert file.cursor
-        if file.tried and file.tried[0] != file.version and not file.tried[0].startswith("0:"):
-            file.cursor = replace(file.cursor, has_grown=True)  # perhaps before its first whole row
         source = self._prefix + _DOOMED.sub("", file.name, 1)
         steps = self.worker.read(self._prefix + file.name, source, file.cursor, is_final=is_final)
         file.tried, fault = (file.version, is_final), None
@@ -192,7 +197,10 @@ class Watcher:
                 samples, cursor = next(steps)
             except StopIteration:
                 break
-            except (Replaced, Unfinished):
+            except Replaced:
+                file.tried, file.version = None, ""  # so that the next scan looks at its content
+                break
+            except Unfinished:
                 file.tried = None
                 break
             except UserError as error:
@@ -205,8 +213,6 @@ class Watcher:
                 yield Block(source, first, samples, (cursor.key, cursor.to_json()))
                 file.fault = None
             file.cursor = cursor
-        if not file.fault or not may_grow(file.cursor.name):  # a log's fault is said once
-            file.is_said = False
         file.fault = (fault, file.fault[1] if file.fault else time.monotonic()) if fault else None
 
     def _delete(self, inode: str, file: _Watched, rest_s: float) -> None:
@@ -232,9 +238,8 @@ class Watcher:
                 return
             path.unlink()
         except OSError as error:
-            if not file.is_said and not isinstance(error, FileNotFoundError):
-                file.is_said = True
-                note(f"{path} cannot be deleted ({error.strerror}); check the folder's rights.")
+            if not isinstance(error, FileNotFoundError):
+                file.say(f"{path} cannot be deleted ({error.strerror}); check the folder's rights.")
             return
         self.spool.forget_cursors([cursor.key])
         del self._files[inode]

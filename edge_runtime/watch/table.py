@@ -36,6 +36,7 @@ class TableTurn(Turn):
     _head: tuple[bytes, NDArray[Any] | None] = (b"", None)
 
     def steps(self) -> Iterator[Step]:
+        yield self._update()  # so that growth is noticed even before the first whole row
         if self._cursor.sent > self._cursor.samples and self._cursor.end:  # stopped within a chunk
             yield from self._take([], self._rows([]))
         bad = 0
@@ -85,7 +86,8 @@ class TableTurn(Turn):
 
     def _first_count(self, lines: list[bytes]) -> int:
         """How many lines to begin with. If the first row is bad, the header is taken off them."""
-        count, errors = len(lines), []
+        count = len(lines)
+        errors: list[UserError] = []
         while count > 1 or not errors:
             try:
                 self._parse(b"".join(lines[:count]))

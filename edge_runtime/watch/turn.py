@@ -56,8 +56,8 @@ class Turn:
             raise Replaced
         self._reader, self._stream, self._source = reader, stream, source
         self._cursor, self._is_final, self._size = cursor, is_final, status.st_size
-        is_longer = cursor.end > 0 and not cursor.version.startswith(f"{self._size}:")
-        has_grown = cursor.has_grown or is_longer
+        earlier_size = int(cursor.version.partition(":")[0] or 0)
+        has_grown = cursor.has_grown or 0 < earlier_size < self._size
         self._update(version=version_of(status), has_grown=has_grown, is_complete=False)
 
     def _update(self, **fields: Any) -> Step:
