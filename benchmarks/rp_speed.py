@@ -13,7 +13,7 @@ from fewbytes.cli import Parser, run
 
 if TYPE_CHECKING:
     from train.fleet import ClassifierSpec
-    from train.rp_layers import Form
+    from train.model.rp_layers import Form
 
 TARGET = 2
 BATCHES = (1, 16)
@@ -42,8 +42,8 @@ def sample_times_us(
     from benchmarks.synthetic import random_fleet
     from export.server.onnx_graph import classifier_graph
     from server_runtime.backends.onnx import OnnxBackend
-    from train.fitting.precision import autocast, keep_freed_memory
-    from train.rp_layers import RPLayer
+    from train.fitting.torch_setup import autocast, keep_freed_memory
+    from train.model.rp_layers import RPLayer
 
     fleet = random_fleet(1, [(1, 8)], spec)
     for layer in fleet.classifier.modules():
@@ -75,12 +75,13 @@ def main() -> int:
 
     from benchmarks.rp_table.counts import paper_counts
     from benchmarks.rp_table.rows import ROWS, SHAPES
+    from fewbytes.sample import picture_type
     from train.model.architecture import KINDS, Architecture
 
     torch.set_num_threads(1)
     papers = ("mnist-cnn", "mnist-I-15", "mnist-I-5", "mnist-II-10", "mnist-II-3")
     specs = {name: ROWS[name].spec for name in papers}
-    specs |= {kind: Architecture(kind).spec(10, SHAPES["mnist"]) for kind in KINDS}
+    specs |= {kind: Architecture(kind).spec(10, picture_type(SHAPES["mnist"])) for kind in KINDS}
     results = {}
     for name, spec in specs.items():
         forms: list[Form] = ["auto", "factored", "folded"]

@@ -41,8 +41,7 @@ class Encoder:
         """1..MAX_TAG, hashed from all that gives a payload and its answer their meaning."""
         preparation, projection = self.preparation, self.projection
         words: list[object] = [preparation.shape, preparation.kind, self.d, self.bits, self.classes]
-        if preparation.spectrum:
-            words.append(preparation.spectrum.to_json())
+        words += [front_end.to_json() for front_end in preparation.front_ends]
         digest = hashlib.sha256(json.dumps(words).encode())
         for array in (preparation.low, preparation.high):
             digest.update(array.astype("<f8").tobytes())
@@ -50,6 +49,8 @@ class Encoder:
             for array in (projection.bias, projection.divisors):
                 digest.update(array.astype("<f8").tobytes())
             digest.update(projection.weights.tobytes())
+        else:
+            digest.update(projection.fingerprint)
         return int.from_bytes(digest.digest()[:8], "big") % MAX_TAG + 1
 
     def levels(self, samples: ArrayLike) -> NDArray[np.uint8]:

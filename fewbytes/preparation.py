@@ -1,7 +1,7 @@
 """How a raw sample becomes the m bytes that are projected, in training and on the device alike."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from fewbytes.front_ends import FRONT_ENDS
 from fewbytes.front_ends.interface import Costs, FrontEnd, Signal
 from fewbytes.front_ends.scaling import Kind, Scaling
 from fewbytes.reading import Reading
+from fewbytes.sample import SampleType, infer_sample_type, signal_type
 
 _CHUNK_VALUES = 1 << 18
 
@@ -55,12 +56,32 @@ class Preparation:
     seen: tuple[float, float]  # the least and the greatest raw reading in the training data
     front_ends: tuple[FrontEnd, ...] = ()  # in the order of FRONT_ENDS
     reading: Reading = field(default_factory=Reading)  # how files become raw samples
+    settled_type: SampleType | None = None  # what a raw sample is; the first release stored none
 
     @classmethod
     def of_bytes(
         cls, shape: tuple[int, ...], seen: tuple[float, float] = (0, 255)
     ) -> "Preparation":
         return cls(shape, "uint8", np.array([0], np.int32), np.array([255], np.int32), seen)
+
+    def settled(self, examples: NDArray[Any] | None = None) -> "Preparation":
+        """With its sample type decided, if it is not yet: by these raw samples, or by its shape."""
+        if self.settled_type:
+            return self
+        if self.reading.window or self.front_ends:
+            return replace(self, settled_type=signal_type(self.shape, self.reading.rate_hz))
+        examples = np.empty((0, *self.shape)) if examples is None else examples
+        return replace(self, settled_type=infer_sample_type(examples))
+
+    @cached_property
+    def sample_type(self) -> SampleType:
+        """What a raw sample is."""
+        return self.settled_type or self.settled().sample_type
+
+    @property
+    def x_type(self) -> SampleType:
+        """What the prepared bytes are. A front end's are a signal, and never a picture."""
+        return signal_type(self.x_shape) if self.front_ends else self.sample_type
 
     @property
     def raw_count(self) -> int:
@@ -176,6 +197,7 @@ class Preparation:
             **{each.name: None for each in FRONT_ENDS},
             **{each.name: each.to_json() for each in self.front_ends},
             "reading": self.reading.to_json(),
+            "sample": self.sample_type.to_json(),
         }
 
     @classmethod
@@ -192,4 +214,5 @@ class Preparation:
                 each.from_json(fields[each.name]) for each in FRONT_ENDS if fields.get(each.name)
             ),
             Reading.from_json(fields["reading"]),
+            SampleType(**fields["sample"]) if "sample" in fields else None,
         )

@@ -70,13 +70,16 @@ class Identity:
     """z = x, for the raw profile."""
 
     m: int
+    fingerprint: bytes = b""  # stands in for W in the tag; the first release stored none
 
     @property
     def d(self) -> int:
         return self.m
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {}
+        return (
+            {"fingerprint": np.frombuffer(self.fingerprint, np.uint8)} if self.fingerprint else {}
+        )
 
     def __call__(self, x: NDArray[np.uint8]) -> NDArray[np.uint8]:
         return x
@@ -85,5 +88,5 @@ class Identity:
 def from_arrays(arrays: Mapping[str, NDArray[Any]], m: int) -> Projection | Identity:
     """The projection whose arrays() are among these."""
     if "weights" not in arrays:
-        return Identity(m)
+        return Identity(m, arrays["fingerprint"].tobytes() if "fingerprint" in arrays else b"")
     return Projection(arrays["weights"], arrays["bias"], arrays["divisors"])

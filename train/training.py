@@ -1,22 +1,33 @@
-"""Fits a fleet, or more profiles for an existing one, in this process."""
+"""Training in memory: a new fleet, or more profiles for an existing one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fewbytes.errors import UserError
-from fewbytes.preparation import Preparation, describe_shape
+import numpy as np
+
+from fewbytes.cli import note
+from fewbytes.preparation import Preparation
+from train.baselines.projections import rows_for_fold, within_reach
 from train.data.datasets import Dataset
+from train.data.labels import in_order
 from train.devices import Device, require_names
-from train.fitting.checkpoint import Checkpoint, job_digest
-from train.fitting.joint import all_classes, train_jointly
-from train.fitting.owner import Owner
+from train.fitting.fit import Request, fit_profiles
 from train.fitting.recipe import Recipe, Settings
+from train.fitting.training_set import TrainingSet
 from train.fleet import Fleet, Profile, Samples
 from train.model.architecture import Architecture
 from train.model.sizes import Choices, Counts, plan_profiles
 from train.scaling import choose_preparation
+
+
+def all_classes(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """Every device's classes: in their common order, or else sorted, as one data set's are."""
+    if all(names == lists[0] for names in lists):
+        return tuple(lists[0])
+    return in_order({name for names in lists for name in names})
 
 
 def empty_fleet(
@@ -25,33 +36,32 @@ def empty_fleet(
     architecture: Architecture | None,
     settings: Settings,
 ) -> Fleet:
-    spec = (architecture or Architecture()).spec(len(classes), preparation.x_shape)
+    spec = (architecture or Architecture()).spec(len(classes), preparation.x_type)
     return Fleet(classes, preparation, spec, {}, (), None, settings.summary())
 
 
-def _preparation(data: Dataset, settings: Settings) -> Preparation:
-    return replace(choose_preparation(data.train.x, settings.spectrum), reading=data.reading)
+def _preparation(data: Dataset, settings: Settings, progress: bool) -> Preparation:
+    preparation = choose_preparation(data.train.x, settings.spectrum)
+    if progress and preparation.front_ends:
+        note(preparation.describe_front_ends())
+    return replace(preparation, reading=data.reading).settled(data.train.x)
 
 
-def _train(
-    owners: Sequence[Owner], base: Fleet, settings: Settings, path: Path | None, progress: bool
-) -> Fleet:
-    for owner in owners:
-        base.class_numbers(owner.data.classes)
-        shape = owner.preparation.x_shape
-        if base.spec.takes_samples and shape != base.preparation.x_shape:
-            raise UserError(
-                f"A CNN takes samples of one shape, and these are {describe_shape(shape)} and "
-                f"{describe_shape(base.preparation.x_shape)}; resize them, or use an MLP."
-            )
-    checkpoint = Checkpoint()
-    if path:
-        job = (base.spec, [owner.digest() for owner in owners])
-        checkpoint = Checkpoint(path, job_digest(job, *base.classifier_weights.values()))
-    for owner in owners:
-        owner.search(base.spec.takes_samples, checkpoint, progress)
-    start = max(checkpoint.states, default=0)
-    return train_jointly(owners, base, settings, checkpoint, start, progress)
+def _request(
+    name: str | None,
+    data: Dataset,
+    preparation: Preparation,
+    choices: Sequence[Choices],
+    settings: Settings,
+) -> Request:
+    x, y, kind, fixed = preparation(data.train.x), data.train.y, settings.projection, None
+    if kind != "learned":
+        choices = [
+            within_reach(own, kind, len(x), x.shape[1], len(np.unique(y))) for own in choices
+        ]
+        fixed = partial(rows_for_fold, kind, settings.seed)
+    samples = TrainingSet(name, x, y, data.groups, data.classes, preparation, fixed)
+    return Request(samples, choices, data.test)
 
 
 def fit(
@@ -73,21 +83,21 @@ def fit(
     A call that is interrupted goes on from its checkpoint file when it is repeated.
     """
     settings = Settings(**choices)
-    preparation = _preparation(data, settings)
-    plans = plan_profiles(preparation, d, bits, payload_bytes, settings.max_flash, raw)
+    preparation = _preparation(data, settings, progress)
+    sizes = plan_profiles(preparation, d, bits, payload_bytes, settings.max_flash, raw)
+    request = _request(None, data, preparation, sizes, settings)
     base = empty_fleet(data.classes, preparation, architecture, settings)
-    owner = Owner(None, data, preparation, plans, settings)
-    fleet = _train([owner], base, settings, checkpoint, progress)
+    fleet = fit_profiles(base, [request], settings, checkpoint, progress)
     training = {"source": data.source, **fleet.profiles[0].training}
     return replace(fleet, test=data.test, training=training)
 
 
-def device_owner(device: Device, settings: Settings) -> Owner:
-    preparation = _preparation(device.data, settings)
-    plans = plan_profiles(
+def device_request(device: Device, settings: Settings, progress: bool = False) -> Request:
+    preparation = _preparation(device.data, settings, progress)
+    sizes = plan_profiles(
         preparation, device.d, device.bits, device.payload_bytes, settings.max_flash
     )
-    return Owner(device.name, device.data, preparation, plans, settings)
+    return _request(device.name, device.data, preparation, sizes, settings)
 
 
 def fit_devices(
@@ -106,10 +116,10 @@ def fit_devices(
     """
     settings = Settings(**choices)
     require_names([d.name for d in devices], [p.name for p in join.profiles] if join else ())
-    owners = [device_owner(device, settings) for device in devices]
+    requests = [device_request(device, settings, progress) for device in devices]
     classes = all_classes([device.data.classes for device in devices])
-    base = join or empty_fleet(classes, owners[0].preparation, architecture, settings)
-    fleet = _train(owners, base, settings, checkpoint, progress)
+    base = join or empty_fleet(classes, requests[0].samples.preparation, architecture, settings)
+    fleet = fit_profiles(base, requests, settings, checkpoint, progress)
     profiles = []
     for profile, data in zip(fleet.profiles, (device.data for device in devices), strict=True):
         test = data.test and Samples(data.test.x, fleet.class_numbers(data.classes)[data.test.y])
@@ -125,12 +135,15 @@ def fit_profile(
     *,
     effort: str = "normal",
     seed: int = 0,
+    max_flash: int | None = None,
     checkpoint: Path | None = None,
     progress: bool = False,
 ) -> Profile:
     """Train a projection and its transition against the fleet's classifier, with its recipe."""
     recipe = Recipe(**fleet.training["recipe"]) if "recipe" in fleet.training else None
-    settings = Settings(effort, seed, projection=fleet.training["projection"], recipe=recipe)
+    settings = Settings(
+        effort, seed, projection=fleet.training["projection"], max_flash=max_flash, recipe=recipe
+    )
     data = Dataset(samples, fleet.test, fleet.classes)
-    owner = Owner(None, data, fleet.preparation, [choices], settings)
-    return _train([owner], fleet, settings, checkpoint, progress).profiles[0]
+    request = _request(None, data, fleet.preparation, [choices], settings)
+    return fit_profiles(fleet, [request], settings, checkpoint, progress).profiles[0]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from train.fleet import ClassifierSpec
 from train.model.classifiers import build_classifier
-from train.rp_layers import RPConv2d, RPLayer, RPLinear
+from train.model.rp_layers import RPConv2d, RPLayer, RPLinear
 
 
 def paper_counts(spec: ClassifierSpec) -> tuple[int, int]:

@@ -5,8 +5,7 @@ import torch
 from torch import nn
 from tqdm import trange
 
-from train.fitting.loop import best_device
-from train.fitting.precision import autocast, keep_freed_memory
+from train.fitting.torch_setup import autocast, best_device, keep_freed_memory
 from train.fleet import ClassifierSpec, Samples
 from train.model.classifiers import build_classifier
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from fewbytes.sample import picture_type
 from train.fitting.recipe import Recipe
 from train.model.architecture import Architecture
 
@@ -58,7 +59,7 @@ class Row:
 
     @property
     def spec(self) -> "ClassifierSpec":
-        return self.architecture.spec(10, SHAPES[self.data])
+        return self.architecture.spec(10, picture_type(SHAPES[self.data]))
 
 
 ROWS = {

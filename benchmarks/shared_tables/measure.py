@@ -17,9 +17,8 @@ from benchmarks.shared_tables.cells import CELLS, Run
 from train.baselines.projections import fixed_rows
 from train.data.datasets import Dataset
 from train.fitting.checkpoint import Checkpoint, job_digest
-from train.fitting.loop import best_device
-from train.fitting.precision import keep_freed_memory
 from train.fitting.recipe import Recipe
+from train.fitting.torch_setup import best_device, keep_freed_memory
 from train.fleets import create_fleet
 from train.model.sizes import ProfileSize
 from train.store import load_fleet

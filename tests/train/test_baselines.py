@@ -139,7 +139,7 @@ def test_vibration_is_shrunk_to_its_spread():
 def test_jpeg_gives_pictures_back_and_counts_a_real_files_bytes(shape):
     picture = (np.indices(shape).sum(axis=0) * 6).astype(np.uint8)
     task = task_of(picture[None], np.zeros(1, int))
-    assert codecs.is_picture(task)
+    assert codecs.fits_jpeg(task.sample_type)
     decoded, scan, header = codecs.through_jpeg(task, task.x, 1, 95, 255)
     assert np.abs(decoded.astype(int) - task.x).mean() < 2
     file = io.BytesIO()
@@ -152,7 +152,7 @@ def test_jpeg_gives_pictures_back_and_counts_a_real_files_bytes(shape):
 def test_zlib_takes_differences_where_they_pay():
     steps = np.random.default_rng(0).integers(-1, 2, (8, 1000))
     task = task_of((5 * steps.cumsum(axis=1)).astype(np.uint8), np.arange(8) % 2)
-    assert not codecs.is_picture(task)
+    assert not codecs.fits_jpeg(task.sample_type)
     outcome = codecs.deflated(replace(task, test_x=task.x[:1]), lambda x: np.zeros(len(x), int))
     assert "differences" in outcome.note
     assert 1000 * np.log2(3) / 8 < outcome.payload_bytes < 300

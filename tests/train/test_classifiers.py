@@ -16,7 +16,6 @@ from fewbytes.errors import UserError
 from harness.measure import measure
 from train import Architecture, Recipe, add_profile, fit, from_arrays, load_dataset, load_fleet
 from train.fitting.optimiser import Optimiser
-from train.model.architecture import map_shape
 from train.store import save_fleet
 
 SMALL = {
@@ -91,12 +90,12 @@ def test_raw_sends_the_sample_and_tritons_transition_agrees(folder, tmp_path):
     ],
 )
 def test_the_cnn_learns_on_samples_of_any_shape(shape, maps, channels_first):
-    assert map_shape(shape) == (maps, channels_first)
     rng = np.random.default_rng(0)
     y = np.append(rng.integers(0, 2, 380), [2] * 20)  # one class is rare
     x = rng.normal(size=(3, *shape))[y] + 0.5 * rng.normal(size=(400, *shape))
     settings = {"raw": True, "recipe": RECIPE, "epochs": 8, "architecture": SMALL["rp-cnn"]}
     fleet = fit(from_arrays(x, y), 4, **settings)
+    assert (fleet.spec.shape, fleet.spec.channels_first) == (maps, channels_first)
     assert max(profile.metrics.error_percent for profile in fleet.profiles) < 3
     seen = fleet.classifier[0](torch.tensor(x, dtype=torch.float32).flatten(1))
     channel = x[:, -1] if channels_first else x[..., -1] if maps[2] > 1 else x

@@ -7,12 +7,17 @@ import torch
 
 from benchmarks.public_data import unaligned_gestures
 from export.device import export_device
-from train import Recipe, fit, from_arrays, load_dataset
+from fewbytes.device_model import load_device_model
+from train import Recipe, fit, from_arrays, load_dataset, load_fleet, save_fleet
 from train.fitting import checkpoint, search
-from train.fitting.receiver import Receiver
+from train.fitting.server_side import ServerSide
+from train.fitting.torch_setup import deterministic_kernels
 from train.fleet import Samples
 
-RNG = np.random.default_rng(0)
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
 def quick(x, y, d=2, test=None, **settings):
@@ -60,14 +65,14 @@ def test_the_seed_and_the_training_part_alone_decide_the_fleet(few_digits):
 def test_an_interrupted_fit_resumes_to_the_same_fleet(few_digits, tmp_path, monkeypatch, when):
     monkeypatch.setattr(checkpoint, "INTERVAL_S", 0)
     monkeypatch.setattr("train.fitting.optimiser.MUON_BATCH", 1)
-    steps, stop, loss = itertools.count(), [-1], Receiver.loss
+    steps, stop, loss = itertools.count(), [-1], ServerSide.loss
 
     def counted(*arguments):
         if next(steps) == stop[0]:
             raise KeyboardInterrupt
         return loss(*arguments)
 
-    monkeypatch.setattr(Receiver, "loss", counted)
+    monkeypatch.setattr(ServerSide, "loss", counted)
     whole = fit(few_digits, 4, effort="quick")
     total = next(steps)
     stop[0] = total + (70 if when == "searching" else total - 5)
@@ -88,34 +93,34 @@ def test_a_budget_keeps_within_its_bytes_and_flash(few_digits, tmp_path):
     assert error(fleet) < 30
 
 
-def test_wild_scales_and_constant_features():
+def test_wild_scales_and_constant_features(rng):
     y = np.arange(600) % 3
-    x = RNG.normal(size=(600, 6)) * [1e-3, 1e2, 1, 0, 1e2, 0] + [0, 0, 5e4, 7, 0, 0]
+    x = rng.normal(size=(600, 6)) * [1e-3, 1e2, 1, 0, 1e2, 0] + [0, 0, 5e4, 7, 0, 0]
     x[:, 0] += 8e-3 * y  # the only feature that tells, and the smallest by far
     fleet = quick(x, y)
     assert error(fleet) < 2
     assert not fleet.profile().encoder.projection.weights[:, [3, 5]].any()
 
 
-def test_a_faint_direction_under_strong_common_noise():
+def test_a_faint_direction_under_strong_common_noise(rng):
     y = np.arange(800) % 2
-    x = RNG.normal(size=(800, 3)) @ RNG.normal(size=(3, 12)) + RNG.normal(0, 0.03, (800, 12))
+    x = rng.normal(size=(800, 3)) @ rng.normal(size=(3, 12)) + rng.normal(0, 0.03, (800, 12))
     x[:, 0] += 0.25 * y
     assert error(quick(x, y, d=1)) < 3
 
 
-def test_rare_classes_are_not_ignored():
+def test_rare_classes_are_not_ignored(rng):
     y = np.repeat([0, 1, 2, 3], [2000, 24, 24, 1])
-    fleet = quick(RNG.normal(size=(len(y), 10)) + 7 * np.eye(10)[y], y, d=3)
+    fleet = quick(rng.normal(size=(len(y), 10)) + 7 * np.eye(10)[y], y, d=3)
     rare = fleet.test.take(fleet.test.y > 0)
     assert fleet.classes == ("0", "1", "2", "3")
     assert np.mean(fleet.predict(rare.x) == rare.y.astype(str)) > 0.9
 
 
 @pytest.mark.parametrize("count", [2, 5, 23])
-def test_very_few_samples(count):
+def test_very_few_samples(count, rng):
     y = np.arange(count + 100) % 2
-    x = RNG.normal(size=(len(y), 20)) + 4 * y[:, None]
+    x = rng.normal(size=(len(y), 20)) + 4 * y[:, None]
     assert error(quick(x[:count], y[:count], d=6, test=(x[count:], y[count:]))) < 10
 
 
@@ -123,35 +128,61 @@ def test_samples_that_are_all_alike_still_give_a_fleet():
     assert error(quick(np.zeros((16, 4)), np.arange(16) % 2)) == 50
 
 
-def test_unaligned_windows_get_shifts_and_aligned_ones_do_not(monkeypatch):
-    monkeypatch.setitem(search._TRIAL_STEPS, "quick", search._TRIAL_STEPS["normal"])
-    fleet = quick(*unaligned_gestures(200, 0), d=6, test=unaligned_gestures(400, 1))
+def test_the_default_search_shifts_unaligned_windows():
+    data = from_arrays(*unaligned_gestures(200, 0), unaligned_gestures(400, 1))
+    fleet = fit(data, 6)
     assert fleet.training["recipe"]["shift"] == 0.5
     assert error(fleet) < 35
+
+
+def test_aligned_windows_are_not_shifted_far(rng):
     y = np.arange(200) % 4
-    pulses = RNG.normal(size=(200, 32)) + 6 * np.eye(32)[8 * y]  # only their moment differs
-    assert quick(pulses, y).training["recipe"]["shift"] < 0.5
+    pulses = rng.normal(size=(200, 32)) + 6 * np.eye(32)[8 * y]  # only their moment differs
+    assert quick(pulses[:, :, None], y).training["recipe"]["shift"] < 0.5
 
 
-def test_large_colour_images_need_no_m_by_m_matrix():
+def test_a_raw_profile_takes_a_new_tag_when_its_bytes_change_their_meaning(rng, tmp_path):
+    y = np.arange(60) % 2
+    x = rng.integers(0, 200, (60, 4)) + 50 * np.eye(4, dtype=int)[y]
+    fleets = [
+        fit(from_arrays(columns, y), raw=True, recipe=Recipe(), epochs=2)
+        for columns in (x, x[:, ::-1], x)
+    ]
+    first, reversed_columns, again = (fleet.profile().encoder.tag for fleet in fleets)
+    assert first == again != reversed_columns
+    save_fleet(fleets[0], tmp_path / "fleet")
+    export_device(load_fleet(tmp_path / "fleet"), "raw", tmp_path / "device")
+    assert load_device_model(tmp_path / "device").encoder.tag == first
+
+
+def test_large_colour_images_need_no_m_by_m_matrix(rng):
     """That matrix would take 90 GB."""
     y = np.arange(16) % 2
-    x = RNG.integers(0, 200, (16, 224, 224, 3), dtype=np.uint8)
+    x = rng.integers(0, 200, (16, 224, 224, 3), dtype=np.uint8)
     x[y == 1, :100, :, 0] += 50
     assert error(quick(x, y, recipe=Recipe(whitening=0.5, warp=0.006, neighbours=True))) == 0
 
 
-def test_a_change_must_win_by_more_than_chance():
-    old = torch.tensor(RNG.exponential(size=400))
-    jitter = torch.tensor(RNG.normal(size=400))
+def test_a_change_must_win_by_more_than_chance(rng):
+    old = torch.tensor(rng.exponential(size=400))
+    jitter = torch.tensor(rng.normal(size=400))
     jitter -= jitter.mean()
     assert not search._beats(old + jitter - 0.02, old, evidence=1)
     assert search._beats(old + jitter - 0.2, old, evidence=1)
 
 
+def test_a_fit_runs_on_deterministic_kernels_and_torch_is_left_as_it_was(few_digits):
+    with deterministic_kernels():
+        assert torch.are_deterministic_algorithms_enabled()
+        assert error(fit(few_digits, 6, recipe=Recipe(warp=0.006), effort="quick")) < 30
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-def test_training_uses_the_gpu():
+def test_training_uses_the_gpu_and_repeats_itself():
     torch.cuda.reset_peak_memory_stats()
-    assert error(fit(load_dataset(), 6, effort="quick")) < 6
+    fleet = fit(load_dataset(), 6, effort="quick")
+    assert error(fleet) < 6
     assert torch.cuda.max_memory_allocated() > 0
+    assert_same(fleet, fit(load_dataset(), 6, effort="quick"))

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from train.model.fourier import QuickConv2d, fourier_conv2d, fourier_pays
-from train.rp_layers import RPConv2d
 
 
 def pairs(least, most):
@@ -41,17 +40,10 @@ def test_it_is_taken_only_where_it_saves_work(x, weight, padding, pays):
     assert fourier_pays(torch.empty(x), weight, padding) == pays
 
 
-@pytest.mark.parametrize("window", [{"padding": 2}, {"padding": "same"}, {"stride": 2}])
-@pytest.mark.parametrize("kind", ["plain", 1, 2])
-def test_layers_answer_alike_with_and_without_gradients(kind, window):
+def test_the_layer_answers_alike_with_and_without_gradients():
     torch.manual_seed(0)
-    if kind == "plain":
-        layer = QuickConv2d(48, 48, 5, **window)
-    else:
-        layer = RPConv2d(48, 48, 5, 20, approach=kind, **window)
-    torch.nn.init.normal_(layer.bias)
-    x = torch.randn(32, 48, 8, 7, requires_grad=True)
+    layer, x = QuickConv2d(48, 48, (5, 5)), torch.randn(32, 48, 8, 7, requires_grad=True)
+    assert fourier_pays(x, layer.weight.shape, (2, 2))
     with torch.no_grad():
         direct = layer(x)
     assert_close(layer(x), direct, atol=1e-4, rtol=0)
-    assert_close(layer(x[0]), direct[0], atol=1e-4, rtol=0)

@@ -9,7 +9,8 @@ from torch.nn.functional import unfold
 from torch.testing import assert_close
 
 from fewbytes.errors import UserError
-from train.rp_layers import RPConv1d, RPConv2d, RPLayer, RPLinear, convert, to_plain
+from train.model.rp_layers import RPLayer
+from train.rp_layers import RPConv1d, RPConv2d, RPLinear, convert, to_plain
 
 FORMS = ("factored", "folded", "auto")
 sizes = st.integers(1, 3)
@@ -74,12 +75,8 @@ def test_conv1d_is_the_formula_on_unfolded_patches(
 
 def test_auto_folds_only_where_that_saves_work():
     assert not RPConv2d(64, 128, 5, 15).folds()
-    first = RPConv2d(1, 64, 5, 15)
-    assert len(first.plain()) == 1
-    assert not first.folds()  # in training, A's half needs no gradient
-    per_channel = RPConv2d(64, 128, 5, 10, approach=2)
-    assert per_channel.folds()
-    assert len(per_channel.plain()) == 2  # with no backward pass to pay for, the factors win
+    assert len(RPConv2d(1, 64, 5, 15).plain()) == 1
+    assert len(RPConv2d(64, 128, 5, 10, approach=2).plain()) == 2
     wide = RPLinear(128, 128, 100)
     assert wide.folds(10_000)
     assert not wide.folds(1)

@@ -42,7 +42,7 @@ def resumed(tmp_path_factory):
     """A run in which a device is killed in its 50th step, and then the same run again."""
     folder = tmp_path_factory.mktemp("split")
     arguments = save_devices(folder)
-    killed = spied(folder, arguments, fault=f"2 53 {signal.SIGKILL}")
+    killed = spied(folder, arguments, fault=f"2 52 {signal.SIGKILL}")
     last_words = killed.communicate()[1]
     assert not (folder / "fleet").exists()
     for log in folder.glob("sent.*"):

@@ -1,1 +1,1 @@
-"""What else a device could send, or do by itself. docs/baselines.md describes each."""
+"""What else a device could send, or do by itself. docs/harness.md describes each."""

@@ -14,7 +14,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
-from train.baselines.validation import Rows, Split, best, some_rows
+from train.baselines.validation import Indices, Split, best, some_rows
 
 Values = NDArray[np.float32]  # [n, d], in which 0 stands for a reading of nothing
 Candidates = dict[str, BaseEstimator]  # by what a note calls them
@@ -98,7 +98,7 @@ def held_wrong(model: BaseEstimator, values: Values, y: NDArray[Any], split: Spl
     return int(np.sum(answers != y[split.held]))
 
 
-def rows_to_learn_from(y: NDArray[Any], d: int, seed: int) -> Rows:
+def rows_to_learn_from(y: NDArray[Any], d: int, seed: int) -> Indices:
     return some_rows(y, min(_MOST_SAMPLES, _MOST_VALUES // d), seed)
 
 

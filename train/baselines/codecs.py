@@ -11,8 +11,9 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from train.baselines.task import Outcome, Task
-from train.baselines.validation import Rows
+from fewbytes.sample import SampleType
+from train.baselines.task import Answers, Task
+from train.baselines.validation import Indices
 from train.data.datasets import Dataset
 from train.fleet import Samples
 from train.training import fit
@@ -28,7 +29,7 @@ _QUALITIES = (5, 10, 20, 35, 50, 75, 95)
 _LEAST_SIDE, _MOST_SIDE = 8, 65_500
 
 
-def whole_sample_classifier(task: Task, rows: Rows | None = None) -> Classifier:
+def whole_sample_classifier(task: Task, rows: Indices | None = None) -> Classifier:
     """The product's own MLP and recipe, behind a first layer so wide that it is no bottleneck.
 
     Given rows, it is a short trial on those.
@@ -43,7 +44,9 @@ def whole_sample_classifier(task: Task, rows: Rows | None = None) -> Classifier:
         min(m, max(16, min(_BOTTLENECK, _MOST_WEIGHTS // m))),
         effort=task.effort if rows is None and len(whole) < _QUICK_FROM else "quick",
         # A scaled byte of 0 is not a reading of 0, which an uncentred recipe would take it for.
-        recipe=replace(task.recipe, centre=True, lighting=0) if preparation.scales else task.recipe,
+        recipe=replace(task.recipe, centre=True, lighting=0)
+        if preparation.scaling
+        else task.recipe,
         seed=task.seed,
     )
     profile = fleet.profile()
@@ -66,25 +69,24 @@ def _deflated_bytes(x: Bytes, lag: int, strategy: int) -> float:
     return total / len(x)
 
 
-def deflated(task: Task, classify: Classifier) -> Outcome:
-    layout, lags = task.layout, {"bytes": 0}
-    if layout:
-        lags["differences"] = layout.channels
-    if layout and layout.is_image:
-        lags["differences between rows"] = layout.columns * layout.channels
+def deflated(task: Task, classify: Classifier) -> Answers:
+    sample, lags = task.sample_type, {"bytes": 0}
+    if sample.kind != "features":
+        lags["differences"] = sample.axes[-1]
+    if sample.kind == "picture":
+        lags["differences between rows"] = sample.columns * sample.axes[-1]
     settings = {
         name + how: (lag, strategy)
         for (name, lag), (how, strategy) in product(lags.items(), _STRATEGIES.items())
     }
     name = min(settings, key=lambda each: _deflated_bytes(_few(task.x, 64), *settings[each]))
     size = _deflated_bytes(_few(task.test_x, _SIZED_SAMPLES), *settings[name])
-    return Outcome(classify(task.test_x), size, None, None, f"deflate of the {name}; lossless")
+    return Answers(classify(task.test_x), size, None, None, f"deflate of the {name}; lossless")
 
 
-def is_picture(task: Task) -> bool:
-    preparation, (*sides, channels) = task.preparation, task.map_shape
-    is_signal = preparation.spectrum or preparation.reading.window
-    return not is_signal and channels in (1, 3) and 1 < min(sides) <= max(sides) <= _MOST_SIDE
+def fits_jpeg(sample: SampleType) -> bool:
+    longest = max(sample.rows, sample.columns)
+    return sample.kind == "picture" and sample.channels in (1, 3) and longest <= _MOST_SIDE
 
 
 def _scan_bytes(jpeg: bytes) -> int:
@@ -115,9 +117,9 @@ def through_jpeg(
     return decoded, total / len(x), len(jpeg) - scan
 
 
-def jpeg(task: Task, classify: Classifier) -> Outcome:
+def jpeg(task: Task, classify: Classifier) -> Answers:
     """The fewest bytes that raise the validation error by no more than its standard error."""
-    side, brightest = min(task.map_shape[:2]), max(1, int(task.x.max()))
+    side, brightest = min(task.sample_type.map_shape[:2]), max(1, int(task.x.max()))
     reductions = [r for r in (1, 2, 4, 8, 16, 32) if r == 1 or side / r >= _LEAST_SIDE - 1]
 
     def through(x: Bytes, setting: tuple[int, int]) -> tuple[Bytes, float, int]:
@@ -137,4 +139,4 @@ def jpeg(task: Task, classify: Classifier) -> Outcome:
     decoded, size, header = through(task.test_x, chosen)
     scale = "full size" if chosen[0] == 1 else f"1/{chosen[0]} of each side"
     note = f"quality {chosen[1]}, {scale}; without the {header} bytes that every file repeats"
-    return Outcome(classify(decoded), size, None, None, note)
+    return Answers(classify(decoded), size, None, None, note)

@@ -12,7 +12,7 @@ from train.baselines import classifiers, codecs
 from train.baselines.on_device import on_device
 from train.baselines.result import METHODS, WHOLE_SAMPLE, Baseline
 from train.baselines.shrunk import shrunk
-from train.baselines.task import Outcome, Task
+from train.baselines.task import Answers, Task
 from train.fitting.recipe import Recipe
 from train.fleet import Fleet, Profile, Samples
 from train.model.sizes import flash_bytes
@@ -25,7 +25,7 @@ def _device_cost(encoder: Encoder) -> tuple[int, int]:
     return flash_bytes(encoder.preparation, rows), rows * encoder.preparation.m
 
 
-def _other_classifier(task: Task, encoder: Encoder, family: classifiers.Family) -> Outcome:
+def _other_classifier(task: Task, encoder: Encoder, family: classifiers.Family) -> Answers:
     """It reads the very integers that the server's network does."""
     rows = classifiers.rows_to_learn_from(task.y, encoder.d, task.seed)
     middle = (2**encoder.bits - 1) / 2 if isinstance(encoder.projection, Projection) else 0
@@ -38,12 +38,12 @@ def _other_classifier(task: Task, encoder: Encoder, family: classifiers.Family) 
     )
     if len(rows) < len(task.y):
         name += f"; from {len(rows):,} of the samples"
-    return Outcome(answers, encoder.payload_bytes, *_device_cost(encoder), name)
+    return Answers(answers, encoder.payload_bytes, *_device_cost(encoder), name)
 
 
-def _applicable(task: Task, encoder: Encoder) -> dict[str, Callable[[], Outcome]]:
+def _applicable(task: Task, encoder: Encoder) -> dict[str, Callable[[], Answers]]:
     whole = cache(partial(codecs.whole_sample_classifier, task))
-    methods: dict[str, Callable[[], Outcome]] = {
+    methods: dict[str, Callable[[], Answers]] = {
         "forest": partial(_other_classifier, task, encoder, classifiers.forests),
         "neighbours": partial(_other_classifier, task, encoder, classifiers.neighbours),
         "zlib": lambda: codecs.deflated(task, whole()),
@@ -51,7 +51,7 @@ def _applicable(task: Task, encoder: Encoder) -> dict[str, Callable[[], Outcome]
     if isinstance(encoder.projection, Projection):  # the raw profile sets no budget to keep to
         methods["shrunk"] = partial(shrunk, task, encoder.payload_bytes)
         methods["on-device"] = partial(on_device, task, *_device_cost(encoder))
-    if codecs.is_picture(task):
+    if codecs.fits_jpeg(task.sample_type):
         methods["jpeg"] = lambda: codecs.jpeg(task, whole())
     return methods
 
@@ -89,19 +89,19 @@ def compare(
     for method in progress_bar(
         f"baselines for {profile.name}", wanted, shown=progress, leave=False
     ):
-        outcome = applicable[method]()
-        wrong = int(np.sum(outcome.answers != test.y))
+        answers = applicable[method]()
+        wrong = int(np.sum(answers.labels != test.y))
         baselines.append(
             Baseline(
                 method,
                 None if method in WHOLE_SAMPLE else profile.name,
-                outcome.payload_bytes,
+                answers.payload_bytes,
                 wrong,
                 len(test),
                 100 * wrong / len(test),
-                outcome.flash_bytes,
-                outcome.multiply_adds,
-                outcome.note,
+                answers.flash_bytes,
+                answers.multiply_adds,
+                answers.note,
             )
         )
     return baselines

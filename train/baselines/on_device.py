@@ -8,14 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from train.baselines.designs import Design, fitting_designs
-from train.baselines.task import Outcome, Task
+from train.baselines.task import Answers, Task
 from train.baselines.tiny_network import IntegerNetwork, TinyNetwork, to_integers
-from train.baselines.validation import Rows, some_rows
-from train.fitting.augmentation import Batches
-from train.fitting.loop import own_settings
-from train.fitting.recipe import EFFORTS, Recipe, schedule_for
+from train.baselines.validation import Indices, some_rows
+from train.fitting.augmentation import Batches, log_oversampling
+from train.fitting.recipe import EFFORTS, Recipe
+from train.fitting.schedule import mlp_schedule
 from train.fitting.search import validation_losses
-from train.fitting.survey import Survey
+from train.fitting.statistics import Statistics
+from train.fitting.torch_setup import set_up_for_steps
 
 _RATE, _DECAY = 0.02, 0.02
 _TRIAL_SHARE, _TRIAL_STEPS = 0.1, 150  # of the final fit, but at least so many steps
@@ -25,13 +26,13 @@ _CALIBRATION_SAMPLES, _CALIBRATION_VALUES = 2048, 1 << 22
 
 
 def _softened(recipe: Recipe, share: float) -> Recipe:
-    """A network this small may have no room to learn what all the disturbances teach."""
+    """A network this small may have no room to learn what all the augmentations teach."""
     names = "noise", "warp", "lighting"
     weaker = replace(recipe, **{name: share * getattr(recipe, name) for name in names})
     return weaker if share == 1 else replace(weaker, mirror=0)
 
 
-def _calibration(task: Task, rows: Rows) -> Tensor:
+def _calibration(task: Task, rows: Indices) -> Tensor:
     some = some_rows(
         task.y[rows], min(_CALIBRATION_SAMPLES, _CALIBRATION_VALUES // task.x.shape[1]), task.seed
     )
@@ -39,19 +40,22 @@ def _calibration(task: Task, rows: Rows) -> Tensor:
 
 
 def _train(
-    task: Task, designs: Sequence[Design], recipe: Recipe, rows: Rows, share: float
+    task: Task, designs: Sequence[Design], recipe: Recipe, rows: Indices, share: float
 ) -> list[TinyNetwork]:
-    """All the designs side by side, on batches that are disturbed as the profile's were."""
-    schedule = schedule_for(len(rows), task.x.shape[1], share * EFFORTS[task.effort])
+    """All the designs side by side, on batches that are augmented as the profile's were."""
+    schedule = mlp_schedule(len(rows), task.x.shape[1], share * EFFORTS[task.effort])
     steps = max(schedule.steps, _TRIAL_STEPS)
     torch.manual_seed(task.seed)
     x, y = torch.from_numpy(task.x[rows]), torch.from_numpy(task.y[rows])
-    survey = Survey(x, y, task.preparation, recipe.centre)
-    batches = Batches(survey, task.layout, recipe, schedule.batch)
-    boost = nn.functional.pad(batches.log_boost, (0, task.classes - len(batches.log_boost)))
-    # From the survey's coordinates back to bytes. A reading that never changed stays as it was.
-    varies = survey.gain > 0
-    to_bytes, origin = varies / survey.gain.clamp(min=1e-12), survey.origin.where(varies, x[0])
+    statistics = Statistics(x, y, task.preparation, recipe.centre)
+    batches = Batches(statistics, task.sample_type, recipe, schedule.batch)
+    offsets = log_oversampling(y.bincount(minlength=task.classes), in_epochs=False)
+    # From standardised values back to bytes. A reading that never changed stays as it was.
+    varies = statistics.gain > 0
+    to_bytes, origin = (
+        varies / statistics.gain.clamp(min=1e-12),
+        statistics.origin.where(varies, x[0]),
+    )
 
     calibration = _calibration(task, rows).float()
     networks = [TinyNetwork(design, task.ranking, calibration) for design in designs]
@@ -60,7 +64,7 @@ def _train(
     for step in range(steps):
         u, labels = batches.draw(step / steps)
         maps = task.maps(torch.addcmul(origin, u, to_bytes))
-        logits = torch.cat([network(maps) for network in networks]) + boost
+        logits = torch.cat([network(maps) for network in networks]) + offsets
         optimiser.zero_grad()
         nn.functional.cross_entropy(logits, labels.repeat(len(networks))).backward()
         optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps)
@@ -81,11 +85,11 @@ def _trial_losses(task: Task, designs: Sequence[Design], recipe: Recipe) -> list
 
 
 def train_on_device(task: Task, flash_bytes: int, multiply_adds: int) -> IntegerNetwork:
-    """Every design gets a trial, and the best few get two more with other disturbances."""
-    designs = fitting_designs(task.map_shape, task.classes, flash_bytes, multiply_adds)
+    """Every design gets a trial, and the best few get two more with other augmentation."""
+    designs = fitting_designs(task.sample_type.map_shape, task.classes, flash_bytes, multiply_adds)
     samples, m = task.x.shape
     losses: dict[tuple[Design, Recipe], float] = {}
-    with own_settings(schedule_for(samples, m, 1).batch, m, width=0):
+    with set_up_for_steps(mlp_schedule(samples, m, 1).batch, m, width=0):
         for share in (0.4, 1.0, 0.1):
             recipe = _softened(task.recipe, share)
             trials = dict(zip(designs, _trial_losses(task, designs, recipe), strict=True))
@@ -97,14 +101,14 @@ def train_on_device(task: Task, flash_bytes: int, multiply_adds: int) -> Integer
     return to_integers(network, _calibration(task, rows))
 
 
-def on_device(task: Task, flash_bytes: int, multiply_adds: int) -> Outcome:
+def on_device(task: Task, flash_bytes: int, multiply_adds: int) -> Answers:
     """flash_bytes includes the preparation's, which this device needs too."""
     prepared = task.preparation.flash_bytes
     network = train_on_device(task, flash_bytes - prepared, multiply_adds)
     answers = np.concatenate([network(maps) for maps in task.chunks(task.test_x)])
     design = network.design
     is_over = design.flash_bytes + prepared > flash_bytes or design.multiply_adds > multiply_adds
-    return Outcome(
+    return Answers(
         answers,
         1 if task.classes <= 256 else 2,
         design.flash_bytes + prepared,

@@ -1,4 +1,4 @@
-"""scikit-learn's projections, to be frozen in place of a learned one. Quick to import."""
+"""scikit-learn's projections, to be frozen in place of a learned one."""
 
 import warnings
 from typing import Any
@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
+from train.fitting.recipe import PROJECTIONS
+from train.model.sizes import Choices, ProfileSize
 
-KINDS = ("pca", "lda", "nca", "random")
+KINDS = PROJECTIONS[1:]
 MAX_NCA_SAMPLES = 10_000
 _NCA_BYTES_A_PAIR = 41  # five float64 matrices and a mask
 _MOST_FLOATS = 1 << 26  # scikit-learn copies its input as floats, so larger data is sampled
@@ -43,6 +45,15 @@ def require_possible(kind: str, samples: int, m: int, classes: int, d: int) -> N
         raise UserError(
             f"{cause}; lower d from {d} to {most} or less, or use --projection learned."
         )
+
+
+def within_reach(choices: Choices, kind: str, samples: int, m: int, classes: int) -> Choices:
+    """The sizes that this projection can fill. A byte budget may be left partly unused."""
+    if choices[0].is_raw:
+        return choices
+    require_possible(kind, samples, m, classes, choices[-1].d if len(choices) == 1 else 1)
+    most = most_values(kind, samples, m, classes)
+    return tuple({min(s.d, most): ProfileSize(min(s.d, most), s.bits) for s in choices}.values())
 
 
 def _fitted_rows(
@@ -103,7 +114,7 @@ def _tuned_rows(kind: str, x: Matrix, y: NDArray[Any], d: int, seed: int) -> Mat
 def fixed_rows(
     kind: str, x: NDArray[np.uint8], y: NDArray[Any], d: int, seed: int, *, tune: bool = True
 ) -> Matrix:
-    """[d, m] for prepared samples [n, m] and their class numbers. Rows are not normalised."""
+    """[d, m] for prepared samples [n, m] and their class numbers. Indices are not normalised."""
     from sklearn.random_projection import GaussianRandomProjection
 
     from train.baselines.validation import some_rows
@@ -125,3 +136,9 @@ def fixed_rows(
             "lower d, or use --projection learned."
         )
     return rows
+
+
+def rows_for_fold(kind: str, seed: int, x: NDArray[np.uint8], y: NDArray[Any], d: int) -> Matrix:
+    """A fold of very few samples may give fewer than d rows, which are then repeated."""
+    most = most_values(kind, len(x), x.shape[1], len(np.unique(y)))
+    return np.resize(fixed_rows(kind, x, y, min(d, most), seed), (d, x.shape[1]))

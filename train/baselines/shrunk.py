@@ -14,7 +14,7 @@ from fewbytes.packing import payload_bytes
 from fewbytes.preparation import describe_shape
 from train.baselines import classifiers
 from train.baselines.classifiers import Values
-from train.baselines.task import Outcome, Task
+from train.baselines.task import Answers, Task
 
 _BITS = (8, 4, 2, 1)
 _TUNED_SAMPLES = 4000
@@ -84,9 +84,9 @@ def _grids(shape: tuple[int, int, int], count: int) -> Iterator[tuple[int, int, 
 
 
 def _shrinkers(task: Task, count: int) -> Iterator[_Blocks | _Picked]:
-    if task.layout:
-        is_signal = not task.layout.is_image and not task.preparation.spectrum
-        for grid in dict.fromkeys(_grids(task.map_shape, count)):
+    if task.sample_type.kind != "features":
+        is_signal = task.sample_type.kind == "signal" and not task.preparation.front_ends
+        for grid in dict.fromkeys(_grids(task.sample_type.map_shape, count)):
             for statistic in ("means", "relative means", "spreads")[: 3 if is_signal else 2]:
                 yield _Blocks(grid, statistic)
     yield _Picked(task.ranking[:count])
@@ -102,7 +102,7 @@ def _rounded(values: Values, bits: int, calibration: Values) -> Values:
     return np.asarray(low + step * np.rint((values - low) / step).clip(0, 2**bits - 1), np.float32)
 
 
-def shrunk(task: Task, budget_bytes: int) -> Outcome:
+def shrunk(task: Task, budget_bytes: int) -> Answers:
     """Neighbours choose how to shrink; then neighbours, a forest and an MLP vie to classify it."""
     m, some = task.x.shape[1], task.some(_TUNED_SAMPLES)
     x, y, splits = task.x[some], task.y[some], task.splits(some)
@@ -132,7 +132,7 @@ def shrunk(task: Task, budget_bytes: int) -> Outcome:
     )
     # A float32 offset and step for each value, and a position for each picked one.
     flash = shrinker.count * (12 if isinstance(shrinker, _Picked) else 8)
-    return Outcome(
+    return Answers(
         answers,
         payload_bytes(shrinker.count, bits),
         flash + task.preparation.flash_bytes,

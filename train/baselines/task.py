@@ -1,7 +1,7 @@
 """What every baseline starts from: the same prepared bytes as the profile's."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fewbytes.preparation import Preparation
+from fewbytes.sample import SampleType
 from train.baselines import picking
-from train.baselines.validation import MOST_TUNED, Rows, Split, some_rows, validation_splits
+from train.baselines.validation import MOST_TUNED, Indices, Split, some_rows, validation_splits
 from train.fitting.recipe import Recipe
-from train.fitting.survey import Layout, guess_layout
 
 _TUNED_VALUES = 1 << 24
 _CHUNK_VALUES = 1 << 22
@@ -32,33 +32,25 @@ class Task:
     effort: str
     seed: int
 
-    @cached_property
-    def layout(self) -> Layout | None:
-        return guess_layout(self.preparation, self.x)
-
     @property
-    def map_shape(self) -> tuple[int, int, int]:
-        """Rows, columns and channels. A time window has one column, and a table one row too."""
-        if self.layout is None:
-            return 1, 1, self.x.shape[1]
-        return self.layout.rows, self.layout.columns, self.layout.planes * self.layout.channels
+    def sample_type(self) -> SampleType:
+        return self.preparation.x_type
 
     def maps(self, x: Tensor) -> Tensor:
-        """[n, m] as [n, *map_shape]."""
-        if self.layout:
-            x = x.unflatten(1, astuple(self.layout)).movedim(1, -1)
-        return x.reshape(len(x), *self.map_shape)
+        """[n, m] as [n, rows, columns, channels]."""
+        sample = self.sample_type
+        return x.reshape(len(x), *sample.axes).movedim(1, -1).reshape(len(x), *sample.map_shape)
 
     def chunks(self, x: NDArray[np.uint8]) -> Iterator[Tensor]:
         """Maps of bytes, few enough at a time to be turned into floats."""
         for chunk in np.array_split(x, min(len(x), 1 + x.size // _CHUNK_VALUES)):
             yield self.maps(torch.tensor(chunk))
 
-    def some(self, most: int = MOST_TUNED) -> Rows:
+    def some(self, most: int = MOST_TUNED) -> Indices:
         """Training rows enough to tune on."""
         return some_rows(self.y, min(most, _TUNED_VALUES // self.x.shape[1]), self.seed)
 
-    def splits(self, rows: Rows) -> list[Split]:
+    def splits(self, rows: Indices) -> list[Split]:
         """Validation folds, which count within these rows."""
         overlapping = self.preparation.reading.window is not None
         return validation_splits(self.y[rows], self.seed, overlapping=overlapping)
@@ -72,8 +64,10 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    answers: NDArray[np.int64]  # to the test samples
+class Answers:
+    """A baseline's, with what they cost."""
+
+    labels: NDArray[np.int64]  # of the test samples
     payload_bytes: float
     flash_bytes: int | None
     multiply_adds: int | None

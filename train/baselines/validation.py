@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from train.data.datasets import stratified_folds
 
 T = TypeVar("T")
-Rows = NDArray[np.intp]
+Indices = NDArray[np.intp]
 
 MOST_TUNED = 8000  # samples
 _FOLDS = 5
@@ -17,18 +17,18 @@ _ENOUGH_HELD = 300
 
 
 class Split(NamedTuple):
-    trained: Rows
-    held: Rows
+    trained: Indices
+    held: Indices
 
 
-def _ranks(y: NDArray[Any]) -> Rows:
+def _ranks(y: NDArray[Any]) -> Indices:
     """How many samples of its class come before each."""
     by_class, ranks = np.argsort(y, kind="stable"), np.empty(len(y), np.intp)
     ranks[by_class] = np.arange(len(y)) - np.searchsorted(y[by_class], y[by_class])
     return ranks
 
 
-def some_rows(y: NDArray[Any], most: int, seed: int) -> Rows:
+def some_rows(y: NDArray[Any], most: int, seed: int) -> Indices:
     """About this many rows at most: two of each class, and the rest in the classes' proportions."""
     if len(y) <= most:
         return np.arange(len(y))

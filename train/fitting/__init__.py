@@ -1,1 +1,8 @@
-"""How the model is fitted: the device's side, the server's side, the loop and the search."""
+"""How the model is fitted.
+
+fit.py          a whole fit: plan, train, and assemble the fleet
+search.py       chooses each training set's recipe and sizes on validation folds
+loop.py         the training step
+device_side.py  augments samples, projects them, and trains W
+server_side.py  the transitions, the classifier and the loss
+"""

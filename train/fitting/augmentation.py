@@ -1,13 +1,15 @@
-"""Batches of training samples, disturbed as new samples would be."""
+"""Batches of training samples, augmented to vary as new samples will."""
 
 import math
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from train.fitting.recipe import Recipe, Schedule
-from train.fitting.survey import Layout, Survey
+from fewbytes.sample import SampleType
+from train.fitting.recipe import Recipe
+from train.fitting.schedule import Schedule
+from train.fitting.statistics import Statistics
 
 _POOL_VALUES = 1 << 21  # random numbers are slow, so batches take theirs from a pool
 _GROUP = 8  # samples of a batch that share one warp
@@ -15,20 +17,22 @@ _CLEAN_FROM = 0.8  # warps blur, so batch norm must end on samples like those it
 _GAIN_SIGMA, _NOISE_SIGMA = 0.3, 0.6  # both are log-normal
 
 
-def _ripples(layout: Layout, count: int, planes: int, knots: int, device: torch.device) -> Tensor:
+def _ripples(
+    sample: SampleType, count: int, planes: int, knots: int, device: torch.device
+) -> Tensor:
     """[count, planes, rows, columns]: smooth random surfaces, about 1 high."""
     coarse = torch.randn(count, planes, knots, knots, device=device)
-    size = (layout.rows, layout.columns)
+    size = (sample.rows, sample.columns)
     ripples: Tensor = nn.functional.interpolate(coarse, size, mode="bicubic", align_corners=True)
     return ripples
 
 
-def _warps(layout: Layout, strength: float, count: int, device: torch.device) -> Tensor:
+def _warps(sample: SampleType, strength: float, count: int, device: torch.device) -> Tensor:
     """[count, rows, columns, 2] sampling grids: an affine map plus a smooth ripple."""
-    size = (layout.rows, layout.columns)
+    size = (sample.rows, sample.columns)
     affine = torch.eye(2, 3, device=device) + strength * torch.randn(count, 2, 3, device=device)
     grids = nn.functional.affine_grid(affine, [count, 1, *size], align_corners=False)
-    return grids + strength * _ripples(layout, count, 2, 4, device).movedim(1, -1)
+    return grids + strength * _ripples(sample, count, 2, 4, device).movedim(1, -1)
 
 
 def _some(pool: Tensor, count: int) -> Tensor:
@@ -36,58 +40,81 @@ def _some(pool: Tensor, count: int) -> Tensor:
     return pool[start : start + count]
 
 
-class Batches:
-    """Draws rare classes more often than they occur; log_boost undoes that in the loss."""
+def _mirror_axis(statistics: Statistics, sample: SampleType) -> int:
+    """Left to right, unless the mean picture is far more symmetric from top to bottom.
 
-    def __init__(self, survey: Survey, layout: Layout | None, recipe: Recipe, size: int) -> None:
-        self.survey, self.layout, self.recipe, self.size = survey, layout, recipe, size
-        self.device = survey.x.device
-        self._counts = survey.y.bincount()
-        self._by_class = survey.y.argsort(stable=True)
+    That is so of pictures that were stored column by column, as MATLAB's are.
+    """
+    mean = statistics.x[statistics.subset].float().mean(dim=0).view(1, *sample.axes)
+    vertical, horizontal = ((mean - mean.flip(axis)).norm() for axis in (2, 3))
+    return 2 if 1.5 * vertical < horizontal else 3
+
+
+def _repeats(class_counts: Tensor) -> Tensor:
+    odds = class_counts.sqrt()
+    return (odds.max() / odds.clamp(min=1)).round().long()
+
+
+def log_oversampling(class_counts: Tensor, in_epochs: bool) -> Tensor:
+    """How much more often each class is drawn than it occurs. Added to logits, it undoes that."""
+    return _repeats(class_counts).log() if in_epochs else -class_counts.sqrt().clamp(min=1).log()
+
+
+class Batches:
+    """Draws each class in proportion to the square root of its count."""
+
+    def __init__(
+        self, statistics: Statistics, sample: SampleType, recipe: Recipe, size: int
+    ) -> None:
+        self.statistics, self.sample, self.size = statistics, sample, size
+        self.recipe = recipe = recipe.for_kind(sample.kind)
+        self.device = statistics.x.device
+        self._counts = statistics.y.bincount()
+        self._by_class = statistics.y.argsort(stable=True)
         self._starts = self._counts.cumsum(dim=0) - self._counts
         self._odds = self._counts.sqrt()
-        self.log_boost = -self._odds.clamp(min=1).log()
 
-        count = min(4096, max(2 * size, _POOL_VALUES // survey.m))
-        self._white = torch.randn(count, survey.m, device=self.device)
-        within = survey.residuals[torch.randint(len(survey.residuals), (count,))]
-        # Whitening is chosen where faint directions matter, and even noise would drown them.
-        even = survey.spectrum[2] ** 0.5 * min(1.0, 2.05 - 2 * recipe.whitening)
-        self._noise = self._white.roll(count // 2, 0).mul_(even)
-        self._noise.addcmul_(within, torch.randn(count, 1, device=self.device))
-        if layout and recipe.warp:
-            self._grids = _warps(layout, recipe.warp, count // 2, self.device)
-        if layout and recipe.lighting:
-            ripples = _ripples(layout, count // 2, 1, 3, self.device)
+        count = min(4096, max(2 * size, _POOL_VALUES // statistics.m))
+        self._white = torch.randn(count, statistics.m, device=self.device)
+        within_class = statistics.residuals[torch.randint(len(statistics.residuals), (count,))]
+        # Whitening is chosen where faint directions matter, and isotropic noise would drown them.
+        isotropic = statistics.principal_components.mean_variance**0.5
+        isotropic *= min(1.0, 2.05 - 2 * recipe.whitening)
+        self._noise = self._white.roll(count // 2, 0).mul_(isotropic)
+        self._noise.addcmul_(within_class, torch.randn(count, 1, device=self.device))
+        if recipe.warp:
+            self._grids = _warps(sample, recipe.warp, count // 2, self.device)
+        if recipe.lighting:
+            ripples = _ripples(sample, count // 2, 1, 3, self.device)
             self._lights = (recipe.lighting * ripples).exp()[..., None]
-        if layout and recipe.mirror:
-            self._mirror_axis = 2 if survey.lies_on_its_side(layout) else 3
+        if recipe.mirror:
+            self._mirror_axis = _mirror_axis(statistics, sample)
 
     def draw(self, progress: float) -> tuple[Tensor, Tensor]:
-        """Coordinates [size, m] and labels, when this share of the fit is done."""
-        survey, recipe = self.survey, self.recipe
+        """Standardised samples [size, m] and labels, when this share of the fit is done."""
+        statistics, recipe, sample = self.statistics, self.recipe, self.sample
         rows = self._rows(progress)
-        y, x = survey.y[rows], survey.x.index_select(0, rows).float()
+        y, x = statistics.y[rows], statistics.x.index_select(0, rows).float()
         if recipe.neighbours:
             x = self._move_along_neighbours(x, rows)
-        if self.layout and recipe.mirror:
-            turned = x[:: round(1 / recipe.mirror)].unflatten(1, astuple(self.layout))
+        if recipe.mirror:
+            turned = x[:: round(1 / recipe.mirror)].unflatten(1, sample.axes)
             turned.copy_(turned.flip(self._mirror_axis))
-        if self.layout and recipe.warp:
-            x = self._warp(x, self.layout)
-        if self.layout and recipe.shift:
-            x = (self._slide if self.layout.is_image else self._shift)(x, self.layout)
-        u = survey.coordinates(x)
+        if recipe.warp:
+            x = self._warp(x)
+        if recipe.shift:
+            x = self._shift_picture(x) if sample.kind == "picture" else self._shift_signal(x)
+        u = statistics.standardise(x)
         if recipe.negate:
             u[::2].neg_()
-        if self.layout and recipe.lighting:
-            u.unflatten(1, astuple(self.layout)).mul_(_some(self._lights, self.size))
+        if recipe.lighting:
+            u.unflatten(1, sample.axes).mul_(_some(self._lights, self.size))
         jitter = torch.randn(2, self.size, 1, device=self.device)
         # Strong noise first finds a robust W; weak noise last sharpens the boundaries.
         noise = recipe.noise * (1.5 - progress) * (_NOISE_SIGMA * jitter[0]).exp()
         if not recipe.centre:
             u.addcmul_(u, _some(self._white, self.size) * (noise / 2))
-            noise = noise * survey.amplitudes(u)
+            noise = noise * statistics.amplitudes(u)
         u.addcmul_(_some(self._noise, self.size), noise)
         return u if recipe.centre else u.mul_((_GAIN_SIGMA * jitter[1]).exp()), y
 
@@ -97,38 +124,39 @@ class Batches:
         return self._by_class[self._starts[y] + within]
 
     def _move_along_neighbours(self, x: Tensor, rows: Tensor) -> Tensor:
-        survey = self.survey
-        which = torch.randint(survey.neighbours.shape[1], (self.size,), device=self.device)
-        other = survey.x.index_select(0, survey.neighbours[rows, which]).float()
-        if not survey.centre:
-            other -= survey.origin
-            norms = [v.norm(dim=1, keepdim=True) + 1 for v in (x - survey.origin, other)]
-            other.mul_(norms[0] / norms[1]).add_(survey.origin)
+        statistics = self.statistics
+        which = torch.randint(statistics.neighbours.shape[1], (self.size,), device=self.device)
+        other = statistics.x.index_select(0, statistics.neighbours[rows, which]).float()
+        if not statistics.centre:
+            other -= statistics.origin
+            norms = [v.norm(dim=1, keepdim=True) + 1 for v in (x - statistics.origin, other)]
+            other.mul_(norms[0] / norms[1]).add_(statistics.origin)
         return x.lerp_(other, torch.empty(self.size, 1, device=self.device).uniform_(-0.6, 0.3))
 
-    def _warp(self, x: Tensor, layout: Layout) -> Tensor:
-        groups, size = self.size // _GROUP, (layout.rows, layout.columns)
-        maps = x.view(groups, -1, *size, layout.channels).movedim(-1, 2)
+    def _warp(self, x: Tensor) -> Tensor:
+        groups = self.size // _GROUP
+        maps = x.view(groups, -1, *self.sample.axes[1:]).movedim(-1, 2)
         warped = nn.functional.grid_sample(
             maps.flatten(1, 2), _some(self._grids, groups), "bilinear", "border", False
         )
         return warped.view(maps.shape).movedim(2, -1).reshape(x.shape)
 
-    def _slide(self, x: Tensor, layout: Layout) -> Tensor:
-        """Move each image by whole pixels, which blurs nothing. Its edges are reflected."""
-        sides = (layout.rows, layout.columns)
+    def _shift_picture(self, x: Tensor) -> Tensor:
+        """Move each picture by whole pixels, which blurs nothing. Its edges are reflected."""
+        sides = (self.sample.rows, self.sample.columns)
         down, across = (min(max(1, round(self.recipe.shift * side)), side - 1) for side in sides)
-        maps = x.view(-1, *sides, layout.channels).movedim(-1, 1)
+        maps = x.view(-1, *self.sample.axes[1:]).movedim(-1, 1)
         padded = nn.functional.pad(maps, (across, across, down, down), "reflect")
         padded = padded.movedim(1, -1).unflatten(0, (self.size, -1))
         crops: Tensor = padded.unfold(2, sides[0], 1).unfold(3, sides[1], 1).movedim(4, -1)
         top, left = (torch.randint(n, (self.size,), device=self.device) for n in crops.shape[2:4])
         return crops[torch.arange(self.size, device=self.device), :, top, left].reshape(x.shape)
 
-    def _shift(self, x: Tensor, layout: Layout) -> Tensor:
+    def _shift_signal(self, x: Tensor) -> Tensor:
         """Rotate each window in time."""
-        reach, times = max(1, round(self.recipe.shift * layout.rows)), layout.rows
-        windows = x.view(self.size, layout.planes, times, layout.channels)
+        leading, times, _, last = self.sample.axes
+        reach = max(1, round(self.recipe.shift * times))
+        windows = x.view(self.size, leading, times, last)
         starts = torch.randint(-reach, reach + 1, (self.size,), device=self.device) % times
         rotations = torch.cat([windows, windows], dim=2).unfold(2, times, 1).transpose(-1, -2)
         return rotations[torch.arange(self.size, device=self.device), :, starts].reshape(x.shape)
@@ -138,12 +166,10 @@ class Epochs(Batches):
     """Deals samples out in shuffled passes. A fit of only a few passes must not miss any."""
 
     def __init__(
-        self, survey: Survey, layout: Layout | None, recipe: Recipe, schedule: Schedule
+        self, statistics: Statistics, sample: SampleType, recipe: Recipe, schedule: Schedule
     ) -> None:
-        super().__init__(survey, layout, recipe, schedule.batch)
-        repeats = (self._odds.max() / self._odds.clamp(min=1)).round().long()
-        self.log_boost = repeats.log()
-        deck = torch.repeat_interleave(repeats[survey.y])
+        super().__init__(statistics, sample, recipe, schedule.batch)
+        deck = torch.repeat_interleave(_repeats(self._counts)[statistics.y])
         passes = range(math.ceil(schedule.steps * self.size / len(deck)))
         self._deal = torch.cat([deck[torch.randperm(len(deck))] for _ in passes])
         self._steps = schedule.steps

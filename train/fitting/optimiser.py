@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from train.fitting.precision import autocast
+from train.fitting.schedule import MUON_BATCH
+from train.fitting.torch_setup import autocast
 from train.fleet import ClassifierSpec
 
 
@@ -23,7 +24,6 @@ _RATES = {
     "cnn": _Rates(2e-3, 2e-3, 0.02, 0.03, 0.05),
     "dense": _Rates(1e-3, 1e-3, 1e-3, 0, 0.05),
 }
-MUON_BATCH = 256
 _VERY_WIDE = 2048
 _FAINT = 5e-5  # the share of a gradient's energy below which 4 iterations leave a direction short
 _WARM_UP = 0.03
@@ -86,7 +86,7 @@ class Adam(torch.optim.AdamW):
 
 
 class Optimiser:
-    """For the server's half of the model."""
+    """For the transitions and the classifier."""
 
     def __init__(
         self, transitions: nn.Module, classifier: nn.Module, spec: ClassifierSpec, batch: int

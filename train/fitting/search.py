@@ -1,4 +1,4 @@
-"""Chooses the recipe and the profiles' shapes on validation data, one setting at a time."""
+"""Chooses the recipe and the profiles' sizes on validation data, one setting at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,12 +11,13 @@ from tqdm import tqdm
 
 from train.data.datasets import stratified_folds
 from train.fitting.checkpoint import Checkpoint
-from train.fitting.loop import descend_alone
-from train.fitting.problem import Problem
-from train.fitting.recipe import LARGE_M, Recipe, Settings, schedule_for
-from train.fitting.survey import zero_point
-from train.fleet import ClassifierSpec
+from train.fitting.loop import train_with_own_mlp
+from train.fitting.recipe import Recipe, Settings
+from train.fitting.schedule import LARGE_M, mlp_schedule
+from train.fitting.statistics import zero_point
+from train.fitting.training_set import Plan, TrainingSet
 from train.model.sizes import Choices, ProfileSize
+from train.progress import progress_bar
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ _WARPS = (0.0, 0.006, 0.025, 0.05)
 _SHIFTS = (0.03, 0.5)
 _WHITENINGS = (0.55, 1.0)
 _LIGHTING, _MIRROR = 0.25, 0.125
-_DIM = 0.7  # the darker images' amplitude, relative to all, below which light is suspect
+_DIM = 0.7  # the darker pictures' amplitude, relative to all, below which light is suspect
 # For such photographs. A trial shows little of what these give together in a long fit, so they
 # stand unless there is strong evidence against them.
 _PHOTO: dict[str, Any] = {
@@ -48,6 +49,31 @@ _PHOTO: dict[str, Any] = {
     "mirror": _MIRROR,
     "lighting": _LIGHTING,
 }
+
+
+def search_plan(
+    samples: TrainingSet,
+    choices: Sequence[Choices],
+    settings: Settings,
+    checkpoint: Checkpoint,
+    progress: bool,
+    *,
+    for_cnn: bool = False,
+) -> Plan:
+    """Settle what the user left open: the recipe, and for each profile one of its choices."""
+    recipe = settings.recipe
+    searches = recipe is None or any(len(own) > 1 for own in choices)
+    title = f"searching for {samples.name}" if samples.name else "searching"
+    with progress_bar(title, shown=progress and searches, unit=" trials") as bar:
+        search = Search(samples, settings, checkpoint, bar)
+        if recipe is None:
+            likely = sorted(_likely(own) for own in choices if not own[0].is_raw) or choices[0]
+            middle = likely[len(likely) // 2]
+            recipe = search.recipe(middle)
+            if for_cnn:
+                recipe = search.cnn_recipe(recipe, middle)
+        sizes = dict.fromkeys(search.size(recipe, own) for own in choices)
+    return samples.plan(recipe, list(sizes))
 
 
 def validation_losses(logits: Tensor, y: Tensor) -> Tensor:
@@ -63,59 +89,62 @@ class Search:
     """Short trials on folds of the training data. The test part never comes here."""
 
     def __init__(
-        self, problem: Problem, settings: Settings, checkpoint: Checkpoint, bar: "tqdm[Any]"
+        self, samples: TrainingSet, settings: Settings, checkpoint: Checkpoint, bar: "tqdm[Any]"
     ) -> None:
-        self.problem, self.settings, self.checkpoint, self.bar = problem, settings, checkpoint, bar
-        is_large = problem.x.shape[1] > LARGE_M
+        self.samples, self.settings, self.checkpoint, self.bar = samples, settings, checkpoint, bar
+        is_large = samples.x.shape[1] > LARGE_M
         self.effort = _FOR_LARGE_SAMPLES[settings.effort] if is_large else settings.effort
-        most = min(_TRIAL_SAMPLES, _TRIAL_VALUES // problem.x.shape[1])
-        parts = max(_FOLDS, _FOLDS * len(problem.y) // most)
-        kept = stratified_folds(problem.y, parts, settings.seed + 1) < _FOLDS
-        fold = stratified_folds(problem.y, _FOLDS, settings.seed, problem.groups)
-        self.splits: list[tuple[Problem, Problem]] = []  # to train on, and to validate on
+        most = min(_TRIAL_SAMPLES, _TRIAL_VALUES // samples.x.shape[1])
+        parts = max(_FOLDS, _FOLDS * len(samples.y) // most)
+        kept = stratified_folds(samples.y, parts, settings.seed + 1) < _FOLDS
+        fold = stratified_folds(samples.y, _FOLDS, settings.seed, samples.groups)
+        self.splits: list[tuple[TrainingSet, TrainingSet]] = []  # to train on, and to validate on
         for held in range(_FOLDS):
             trained, validated = kept & (fold != held), kept & (fold == held)
             if validated.any():
-                self.splits.append((problem.take(trained), problem.take(validated)))
+                self.splits.append((samples.take(trained), samples.take(validated)))
             if sum(len(part.y) for _, part in self.splits) >= _VALIDATION_SAMPLES[self.effort]:
                 break
 
     @torch.no_grad()
-    def _trial(self, recipe: Recipe, shape: ProfileSize, fold: int) -> Tensor:
+    def _trial(self, recipe: Recipe, size: ProfileSize, fold: int) -> Tensor:
         """Logits for the held-out samples, from a small classifier of the trial's own."""
         (trained, held), effort = self.splits[fold], self.effort
-        schedule = schedule_for(len(trained.y), trained.preparation.m, _TRIAL_SHARE[effort])
+        schedule = mlp_schedule(len(trained.y), trained.preparation.m, _TRIAL_SHARE[effort])
         steps = max(schedule.steps, _TRIAL_STEPS[effort]) * recipe.length
         schedule = replace(schedule, steps=round(steps))
-        source, seed = trained.source(recipe, [shape]), self.settings.seed + fold
-        spec = ClassifierSpec(int(self.problem.y.max()) + 1, blocks=1)
-        sender, receiver = descend_alone(source, spec, schedule, seed)
-        x = torch.from_numpy(held.x).to(source.survey.x.device)
-        values = sender.heads.eval()(source.survey.coordinates(x))
-        return receiver.logits(receiver.features(values)).cpu()
+        plan, seed = trained.plan(recipe, [size]), self.settings.seed + fold
+        device, server = train_with_own_mlp(trained, plan, schedule, seed, blocks=1)
+        statistics = device.statistics
+        x = statistics.standardise(torch.from_numpy(held.x).to(statistics.x.device))
+        return server.logits(server.features(device.projections.eval()(x))).cpu()
 
-    def losses(self, recipe: Recipe, shape: ProfileSize) -> Tensor:
-        key = repr((self.problem.name, recipe, shape))
+    def losses(self, recipe: Recipe, size: ProfileSize) -> Tensor:
+        key = repr((self.samples.name, recipe, size))
         if key not in self.checkpoint.trials:
-            logits = [self._trial(recipe, shape, fold) for fold in range(len(self.splits))]
+            logits = [self._trial(recipe, size, fold) for fold in range(len(self.splits))]
             y = torch.from_numpy(np.concatenate([held.y for _, held in self.splits]))
             self.checkpoint.keep_trial(key, validation_losses(torch.cat(logits), y))
             self.bar.update()
         return self.checkpoint.trials[key]
 
-    def recipe(self, shape: ProfileSize) -> Recipe:
+    def recipe(self, size: ProfileSize) -> Recipe:
         """The recipe for the whole of the training data."""
         if not self.splits:
             return Recipe()
-        problem, effort = self.problem, self.effort
-        walk = _Walk(lambda recipe: self.losses(recipe, shape))
-        is_image = bool(problem.layout and problem.layout.is_image)
-        has_zero = zero_point(problem.preparation) is not None
-        if is_image:
+        samples, effort = self.samples, self.effort
+        walk = _Walk(lambda recipe: self.losses(recipe, size))
+        kind = samples.preparation.x_type.kind
+        has_zero = zero_point(samples.preparation) is not None
+        if kind == "picture":
             walk.recipe = Recipe(warp=_WARPS[1])
-        elif problem.layout:
+        elif kind == "signal":
             walk.attempt(*({"shift": shift} for shift in _SHIFTS))
-        is_unevenly_lit = is_image and has_zero and self.splits[0][0].survey(False).faint < _DIM
+        is_unevenly_lit = (
+            kind == "picture"
+            and has_zero
+            and self.splits[0][0].statistics(False).weak_amplitude < _DIM
+        )
         if is_photo := is_unevenly_lit and walk.attempt(_PHOTO, evidence=-_STRONG_EVIDENCE):
             walk.evidence = _STRONG_EVIDENCE
         else:
@@ -129,34 +158,51 @@ class Search:
                 for name in ("mirror", "lighting", "whitening"):
                     walk.attempt({name: 0.0})
             else:
-                self._refine(walk, is_image)
+                self._refine(walk)
         if _ROUNDS[effort]:
             walk.attempt({"length": 0.3})
-        elif shape.d <= 2 and problem.projection == "learned":  # so few rows often get stuck
+        elif size.d <= 2 and not samples.fixed_projection:  # so few rows often get stuck
             walk.attempt({"start": "pca"})
-        share = len(self.splits[0][0].y) / len(problem.y)  # more samples need less noise
+        share = len(self.splits[0][0].y) / len(samples.y)  # more samples need less noise
         return replace(walk.recipe, noise=walk.recipe.noise * share**0.5)
 
-    def _refine(self, walk: "_Walk", is_image: bool) -> None:
-        problem = self.problem
+    def _refine(self, walk: "_Walk") -> None:
+        samples, kind = self.samples, self.samples.preparation.x_type.kind
         walk.attempt({"neighbours": not walk.recipe.neighbours}, evidence=0)
         walk.climb("noise", _NOISES)
-        if is_image:
+        if kind == "picture":
             walk.climb("warp", _WARPS)
             # These pay more in a long fit than in a trial, so they need only do no harm.
             walk.attempt({"mirror": _MIRROR}, evidence=-_EVIDENCE)
             if not walk.recipe.centre:
                 walk.attempt({"lighting": _LIGHTING}, evidence=-2 * _EVIDENCE)
-        elif problem.layout and not problem.preparation.spectrum:
+        elif kind == "signal" and not samples.preparation.front_ends:
             walk.attempt({"negate": not walk.recipe.negate})
-        if problem.projection == "learned":
+        if not samples.fixed_projection:
             walk.attempt({"start": "pca"}, {"start": "lda"}, evidence=2 * _EVIDENCE)
 
-    def shape(self, recipe: Recipe, choices: Choices) -> ProfileSize:
-        start = choices.index(likely_shape(choices))
+    def cnn_recipe(self, recipe: Recipe, size: ProfileSize) -> Recipe:
+        """The MLP's recipe, with what a CNN needs besides. The trials still use the small MLP.
+
+        W starts where it keeps much of the sample, so that the transition has something to show.
+        """
+
+        def best(*recipes: Recipe) -> Recipe:
+            if not self.splits:
+                return recipes[0]
+            return min(recipes, key=lambda each: float(self.losses(each, size).mean()))
+
+        if self.samples.preparation.x_type.kind == "picture":
+            recipe = best(recipe, replace(recipe, mirror=0.5))
+        if size.is_raw:
+            return recipe
+        return best(replace(recipe, start="pca"), replace(recipe, start="lda"))
+
+    def size(self, recipe: Recipe, choices: Choices) -> ProfileSize:
+        start = choices.index(_likely(choices))
         if not self.splits or len(choices) == 1:
             return choices[start]
-        return _climb(choices, start, lambda shape: self.losses(recipe, shape), _EVIDENCE)
+        return _climb(choices, start, lambda size: self.losses(recipe, size), _EVIDENCE)
 
 
 class _Walk:
@@ -179,8 +225,8 @@ class _Walk:
         self.recipe = _climb(rungs, rungs.index(self.recipe), self._losses, self.evidence)
 
 
-def likely_shape(choices: Choices) -> ProfileSize:
-    return min(choices, key=lambda shape: abs(shape.bits - 2))
+def _likely(choices: Choices) -> ProfileSize:
+    return min(choices, key=lambda size: abs(size.bits - 2))
 
 
 def _beats(new: Tensor, old: Tensor, evidence: float) -> bool:

@@ -7,6 +7,8 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from fewbytes.errors import UserError
+from fewbytes.preparation import Preparation
+from fewbytes.sample import SampleType
 
 if TYPE_CHECKING:
     from train.fleet import ClassifierSpec
@@ -20,26 +22,14 @@ _DEFAULT_N_APPROACH_2 = 5
 _LAST_POSITIONS = 64  # at most, in the maps that the default CNN's dense layer reads
 
 
-def map_shape(shape: tuple[int, ...]) -> tuple[tuple[int, int, int], bool]:
-    """A sample's rows, columns and channels, and whether its channels come first.
-
-    Two axes are a grey image unless one is far shorter: then that counts the channels of a time
-    window, which has one row. A last axis of 1 always means one channel.
-    """
-    match shape:
-        case (rows, columns) if min(shape) >= 6 and 1 / 4 < rows / columns < 4:
-            return (rows, columns, 1), False
-        case (first, last) if first * last > 1:
-            return (1, max(shape), min(shape)), first < last
-        case (1, first, last) | (first, 1, last):
-            return map_shape((first, last))
-        case (first, middle, last):
-            return ((middle, last, first), True) if first < last else ((first, middle, last), False)
-    raise UserError(
-        f"A CNN needs images or time windows, and these samples are {math.prod(shape):,} values "
-        "with no such shape; give one with --shape, such as 28x28, 32x32x3, or 128x3 for 128 "
-        "times of 3 channels."
-    )
+def _maps(sample: SampleType) -> tuple[int, int, int]:
+    """Rows, columns and channels. A signal is one row."""
+    if sample.kind == "features":
+        raise UserError(
+            f"A CNN needs pictures or signals, and these samples are {sample.channels:,} features; "
+            "give their --shape, such as 28x28, 32x32x3, or 128x3 for 128 instants of 3 channels."
+        )
+    return sample.map_shape if sample.kind == "picture" else (1, sample.rows, sample.channels)
 
 
 def last_positions(shape: tuple[int, ...], stages: int) -> int:
@@ -72,11 +62,13 @@ class Architecture:
         if not all(size is None or 0 < size <= MAX_WIDTH for size in sizes):
             raise UserError(f"--widths, --hidden and --n must be from 1 to {MAX_WIDTH:,}.")
 
-    def spec(self, classes: int, shape: tuple[int, ...]) -> "ClassifierSpec":
-        """The sizes for samples of this shape."""
+    def spec(self, classes: int, sample: SampleType | tuple[int, ...]) -> "ClassifierSpec":
+        """The sizes for such prepared samples."""
         from train.fleet import ClassifierSpec
 
-        kind, m, approach = self.kind, math.prod(shape), self.approach or 1
+        if isinstance(sample, tuple):
+            sample = Preparation.of_bytes(sample).sample_type
+        kind, m, approach = self.kind, math.prod(sample.map_shape), self.approach or 1
         n = self.n or (_DEFAULT_N_APPROACH_2 if approach == 2 else _DEFAULT_N.get(kind, 0))
         hidden = self.hidden or ClassifierSpec.hidden
         if kind.endswith("mlp"):
@@ -84,7 +76,7 @@ class Architecture:
             return ClassifierSpec(classes, width, hidden, kind=kind, n=n)
         if kind.endswith("dense"):
             return ClassifierSpec(classes, m, 0, 0, kind, self.widths or (1024, 1024), n=n)
-        (maps, channels_first), widths = map_shape(shape), self.widths or (64, 128)
+        maps, widths = _maps(sample), self.widths or (64, 128)
         while not self.widths and last_positions(maps, len(widths)) > _LAST_POSITIONS:
             widths += (128,)
         weights = last_positions(maps, len(widths)) * widths[-1] * hidden
@@ -95,7 +87,7 @@ class Architecture:
                 "give smaller --widths, or more of them: each halves the sides of the maps."
             )
         return ClassifierSpec(
-            classes, m, hidden, 0, kind, widths, maps, n, approach, channels_first
+            classes, m, hidden, 0, kind, widths, maps, n, approach, sample.channels_first
         )
 
 
@@ -105,7 +97,7 @@ def add_architecture_options(parser: argparse.ArgumentParser) -> None:
         "--classifier",
         choices=KINDS,
         default="mlp",
-        help="rp- means random-projection layers; a CNN needs images or windows (default: mlp)",
+        help="rp- means random-projection layers; a CNN needs pictures or signals (default: mlp)",
     )
     add(
         "--widths",

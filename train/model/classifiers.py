@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from train.fleet import ClassifierSpec
 from train.model.architecture import KERNEL, POOL, last_positions
 from train.model.fourier import QuickConv2d
-from train.rp_layers import RPConv2d, RPLinear
+from train.model.rp_layers import RPConv2d, RPLinear
 
 
 class Block(nn.Module):
@@ -86,7 +86,7 @@ def _stage(spec: ClassifierSpec, before: int, after: int) -> nn.Sequential:
     return nn.Sequential(
         RPConv2d(before, after, kernel, spec.n, approach=spec.approach, padding=same, bias=False)
         if spec.n
-        else QuickConv2d(before, after, kernel, padding=same, bias=False),
+        else QuickConv2d(before, after, kernel),
         nn.MaxPool2d(pool, stride=(2, 2), padding=(pool[0] // 2, pool[1] // 2)),
         nn.BatchNorm2d(after),
         nn.ReLU(),

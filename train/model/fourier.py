@@ -1,4 +1,4 @@
-"""Convolution as a product of spectra, which trains 5 by 5 layers 1.5 to 4 times faster on a CPU.
+"""Convolution as a product of spectra, with which the plain CNN trains twice as fast on a CPU.
 
 Maps are small, so the transforms are matrix products over all samples and channels at once.
 """
@@ -92,18 +92,9 @@ def fourier_conv2d(x: Tensor, weight: Tensor, padding: Shape) -> Tensor:
     return _maps(product, sizes, periods)
 
 
-def fourier_pays(
-    x: Tensor, shape: Shape, padding: Shape | str, stride: Shape = (1, 1), dilation: Shape = (1, 1)
-) -> bool:
-    """Whether it can take a weight of this shape, and saves time.
-
-    A GPU, or bfloat16, is better served by the direct kernels.
-    """
+def fourier_pays(x: Tensor, shape: Shape, padding: Shape) -> bool:
+    """For a weight of this shape. A GPU, or bfloat16, is better served by the direct kernels."""
     if not x.is_cpu or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
-        return False
-    if isinstance(padding, str) or {*stride, *dilation} != {1}:
-        return False
-    if not x.ndim == len(shape) == 4 or x.shape[1] != shape[1]:
         return False
     sizes, (rows, columns) = _sizes(x, shape, padding)
     values, pairs = (rows + 2) * columns, shape[0] * shape[1]
@@ -114,24 +105,18 @@ def fourier_pays(
     return fits and macs * _LEAST_SAVING < direct_macs
 
 
-def quick_conv2d(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, groups: int = 1, **window: Any
-) -> Tensor:
-    """torch.conv2d; window is its stride, padding and dilation, as pairs.
-
-    It goes through spectra where that is faster, but only for gradients: an answer should not
-    depend on the size of its batch.
-    """
-    learns = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
-    if learns and window and groups == 1 and fourier_pays(x, weight.shape, **window):
-        maps = fourier_conv2d(x, weight, window["padding"])
-        return maps if bias is None else maps + bias[:, None, None]
-    return torch.conv2d(x, weight, bias, groups=groups, **window)
-
-
 class QuickConv2d(nn.Conv2d):
-    """nn.Conv2d with zero padding, on quick_conv2d."""
+    """A convolution of stride 1 with no bias, through spectra where that is faster.
+
+    It does so only for gradients: an answer should not depend on the size of its batch.
+    """
+
+    def __init__(self, before: int, after: int, kernel: tuple[int, int]) -> None:
+        self._same = (kernel[0] // 2, kernel[1] // 2)
+        super().__init__(before, after, kernel, padding=self._same, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        window = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
-        return quick_conv2d(x, self.weight, self.bias, self.groups, **window)
+        learns = torch.is_grad_enabled() and (x.requires_grad or self.weight.requires_grad)
+        if learns and fourier_pays(x, self.weight.shape, self._same):
+            return fourier_conv2d(x, self.weight, self._same)
+        return super().forward(x)

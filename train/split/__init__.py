@@ -1,1 +1,1 @@
-"""Split training: samples stay in their devices' processes. docs/devices.md has the rest."""
+"""Split training: samples stay in their devices' processes. docs/training.md has the rest."""

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from fewbytes.cli import note
-from train.split.link import LostContact
+from train.split.channel import LostContact
 
 LOST_STATUS = 3  # of a process that ended only because another did
 _PATIENCE = timedelta(hours=24)  # for reading data and for searching, which the others wait for

@@ -1,49 +1,46 @@
-"""Offers and outcomes as documents: all that leaves a device besides its batches."""
+"""All that leaves a device besides its batches: its plan at the start, and W at the end."""
 
 from dataclasses import asdict
 from typing import Any
 
 from fewbytes.preparation import Preparation
 from fewbytes.projection import from_arrays
-from train.fitting.owner import Offer, Outcome, Probe
+from train.fitting.device_side import ProjectedTest, TrainedProjection
 from train.fitting.recipe import Recipe
+from train.fitting.training_set import Plan
 from train.model.sizes import ProfileSize
-from train.split.link import Arrays
+from train.split.channel import Arrays
 
 
-def offer_fields(offer: Offer) -> dict[str, Any]:
-    (shape,) = offer.shapes
+def plan_fields(plan: Plan) -> dict[str, Any]:
+    (size,) = plan.sizes
     return {
-        "name": offer.name,
-        "classes": offer.classes,
-        "samples": offer.samples,
-        "preparation": offer.preparation.to_json(),
-        "recipe": asdict(offer.recipe),
-        "shape": (shape.d, shape.bits),
+        "name": plan.name,
+        "classes": plan.classes,
+        "class_counts": plan.class_counts,
+        "preparation": plan.preparation.to_json(),
+        "recipe": asdict(plan.recipe),
+        "size": (size.d, size.bits),
     }
 
 
-def offer_from(fields: dict[str, Any]) -> Offer:
-    return Offer(
+def plan_from(fields: dict[str, Any]) -> Plan:
+    return Plan(
         fields["name"],
         tuple(fields["classes"]),
-        fields["samples"],
+        tuple(fields["class_counts"]),
         Preparation.from_json(fields["preparation"]),
         Recipe(**fields["recipe"]),
-        (ProfileSize(*fields["shape"]),),
+        (ProfileSize(*fields["size"]),),
     )
 
 
-def outcome_arrays(outcome: Outcome) -> Arrays:
-    probe = vars(outcome.probe) if outcome.probe else {}
-    return {
-        **outcome.projection.arrays(),
-        "scale": outcome.scale,
-        "offset": outcome.offset,
-        **probe,
-    }
+def projection_arrays(trained: TrainedProjection) -> Arrays:
+    test = vars(trained.test) if trained.test else {}
+    return {**trained.projection.arrays(), "scale": trained.scale, "offset": trained.offset, **test}
 
 
-def outcome_from(arrays: Arrays, m: int) -> Outcome:
-    probe = Probe(*map(arrays.__getitem__, Probe.__annotations__)) if "y" in arrays else None
-    return Outcome(from_arrays(arrays, m), arrays["scale"], arrays["offset"], probe)
+def projection_from(arrays: Arrays, m: int) -> TrainedProjection:
+    names = ProjectedTest.__annotations__
+    test = ProjectedTest(*(arrays[name] for name in names)) if "y" in arrays else None
+    return TrainedProjection(from_arrays(arrays, m), arrays["scale"], arrays["offset"], test)

@@ -3,26 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
-
-from torch import Tensor
 
 from fewbytes.cli import note
 from fewbytes.errors import UserError
 from train.devices import require_names
 from train.fitting.checkpoint import Checkpoint, job_digest
-from train.fitting.joint import all_classes, train_jointly
-from train.fitting.loop import best_device
-from train.fitting.owner import Outcome
-from train.fitting.recipe import Schedule, Settings
+from train.fitting.device_side import TrainedProjection
+from train.fitting.fit import joint_schedule
+from train.fitting.loop import resumable_steps, train_step
+from train.fitting.profiles import with_trained_profiles
+from train.fitting.recipe import Settings
+from train.fitting.schedule import Schedule
+from train.fitting.server_side import Batch, ServerSide
+from train.fitting.torch_setup import best_device, derived_seed, set_up_for_steps
 from train.fleet import Fleet
 from train.fleets import checkpoint_file
 from train.model.architecture import Architecture
+from train.split.channel import Channel
 from train.split.group import together
-from train.split.link import Link
-from train.split.messages import offer_fields, offer_from, outcome_from
+from train.split.messages import plan_fields, plan_from, projection_from
 from train.store import load_fleet, require_writable, save_fleet, save_profile
-from train.training import empty_fleet
+from train.training import all_classes, empty_fleet
 
 
 @dataclass(frozen=True)
@@ -37,52 +38,54 @@ class Traffic:
 
 
 class RemoteDevice:
-    """Stands in for a device's process, both as a party to the fit and as its sender."""
-
-    log_boost: Tensor
+    """Stands in for a DeviceSide that is in another process, and keeps its own checkpoints."""
 
     def __init__(self, rank: int, name: str) -> None:
-        self.link, self._name, self._steps = Link(rank, f"device {name}"), name, 0
-        fields, _ = self.link.receive_document()
-        self.offer, self.kept_steps = offer_from(fields["offer"]), fields["kept"]
-        if self.offer.name != name:
+        self.channel, self._name, self._steps = Channel(rank, f"device {name}"), name, 0
+        fields, _ = self.channel.receive_document()
+        self.plan, self.kept_steps = plan_from(fields["plan"]), fields["kept"]
+        if self.plan.name != name:
             raise UserError(
-                f"Process {rank} is device {self.offer.name}, not {name}; "
+                f"Process {rank} is device {self.plan.name}, not {name}; "
                 "give every machine the devices in the same order."
             )
 
-    def join(self, schedule: Schedule, seed: int, start: int) -> "RemoteDevice":
-        self._batch = schedule.batch
-        self.link.send_document({"schedule": asdict(schedule), "seed": seed, "start": start})
-        self.log_boost = self.link.receive(len(self.offer.classes)).to(best_device())
-        return self
+    def begin(self, schedule: Schedule, seed: int, start: int) -> None:
+        self._batch, self._hardware = schedule.batch, best_device()
+        self.channel.send_document({"schedule": asdict(schedule), "seed": seed, "start": start})
 
-    def decoders(self) -> list[Tensor]:
-        raise TypeError("These are made from samples, so they never leave a device.")
-
-    def draw(self, step: int) -> tuple[list[Tensor], Tensor]:
-        batch = self.link.receive(self._batch, self.offer.shapes[0].d + 1).to(self.log_boost.device)
+    def project_batch(self, step: int) -> Batch:
+        batch = self.channel.receive(self._batch, self.plan.sizes[0].d + 1).to(self._hardware)
         self._z = batch[:, :-1].contiguous().requires_grad_()
         return [self._z], batch[:, -1].long()
 
-    def learn(self, step: int) -> None:
+    def update(self, step: int) -> None:
         assert self._z.grad is not None
-        self.link.send(self._z.grad)
+        self.channel.send(self._z.grad)
         self._steps += 1
 
-    def state_dict(self) -> dict[str, Any]:
-        """The device keeps its own: an optimiser's moments are sums of samples."""
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
-
-    def outcomes(self) -> list[Outcome]:
-        return [outcome_from(self.link.receive_document()[1], self.offer.preparation.m)]
+    def finish(self) -> list[TrainedProjection]:
+        return [projection_from(self.channel.receive_document()[1], self.plan.preparation.m)]
 
     def traffic(self) -> Traffic:
-        link = self.link
-        return Traffic(self._name, self._steps, self._batch, link.received_bytes, link.sent_bytes)
+        up, down = self.channel.received_bytes, self.channel.sent_bytes
+        return Traffic(self._name, self._steps, self._batch, up, down)
+
+
+def _fit(fleet: Fleet, devices: Sequence[RemoteDevice], settings: Settings, path: Path) -> Fleet:
+    plans = [device.plan for device in devices]
+    job = (fleet.spec, settings, [plan_fields(plan) for plan in plans])
+    checkpoint = Checkpoint(path, job_digest(job, *fleet.classifier_weights.values()))
+    kept = set(checkpoint.states).intersection(*(device.kept_steps for device in devices))
+    schedule, start = joint_schedule(fleet, plans, settings), max(kept, default=0)
+    with set_up_for_steps(schedule.batch, max(p.preparation.m for p in plans), fleet.spec.width):
+        server = ServerSide(fleet, plans, schedule, settings.seed)
+        for number, device in enumerate(devices):
+            device.begin(schedule, derived_seed(settings.seed, number), start)
+        for step in resumable_steps([server], schedule, checkpoint, start, progress=True):
+            train_step(devices, server, step)
+    trained = [device.finish() for device in devices]
+    return with_trained_profiles(fleet, server, plans, trained, settings)
 
 
 def run_server(
@@ -110,15 +113,10 @@ def run_server(
     with together(meeting, timeout_s):
         note("Each device is choosing its recipe.")
         devices = [RemoteDevice(rank, name) for rank, name in enumerate(names, 1)]
-        offers = [device.offer for device in devices]
-        classes = all_classes([offer.classes for offer in offers])
-        base = base or empty_fleet(classes, offers[0].preparation, architecture, settings)
-        base.class_numbers(classes)
-        job = (base.spec, settings, [offer_fields(offer) for offer in offers])
+        classes = all_classes([device.plan.classes for device in devices])
+        base = base or empty_fleet(classes, devices[0].plan.preparation, architecture, settings)
         path = checkpoint_file(folder, "split")
-        checkpoint = Checkpoint(path, job_digest(job, *base.classifier_weights.values()))
-        kept = set(checkpoint.states).intersection(*(device.kept_steps for device in devices))
-        fleet = train_jointly(devices, base, settings, checkpoint, max(kept, default=0), True)
+        fleet = _fit(base, devices, settings, path)
         if join:
             for profile in fleet.profiles:
                 save_profile(profile, fleet, folder)
@@ -126,5 +124,5 @@ def run_server(
             save_fleet(fleet, folder, overwrite=overwrite)
         path.unlink(missing_ok=True)
         for device in devices:
-            device.link.send_document({})
+            device.channel.send_document({})
     return fleet, [device.traffic() for device in devices]

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+from fewbytes.sample import picture_type
 from train import Architecture, Recipe, fit, from_arrays
 from train.fitting.augmentation import Batches
-from train.fitting.cnn import sample_schedule
 from train.fitting.optimiser import Optimiser
-from train.fitting.survey import Survey, guess_layout
+from train.fitting.schedule import cnn_schedule
+from train.fitting.statistics import Statistics
 from train.model.classifiers import build_classifier
 from train.scaling import choose_preparation
 
@@ -33,14 +34,14 @@ def test_w_finds_classes_that_its_principal_components_miss():
     [((28, 28), 480_000, 256), ((28, 28), 20_000, 64), ((128, 128, 3), 480_000, 64)],
 )
 def test_only_long_fits_of_small_samples_take_large_batches(shape, draws, batch):
-    spec = Architecture("rp-cnn").spec(10, shape)
-    assert sample_schedule(spec, draws).batch == batch
+    spec = Architecture("rp-cnn").spec(10, picture_type(shape))
+    assert cnn_schedule(spec, draws).batch == batch
 
 
 @pytest.mark.parametrize("widths", [(48,), (4, 8, 4)])
 def test_muon_moves_a_dense_layer_evenly_in_all_directions(widths):
     torch.manual_seed(0)
-    spec = Architecture("cnn", widths, 12).spec(10, (16, 16))
+    spec = Architecture("cnn", widths, 12).spec(10, picture_type((16, 16)))
     network = build_classifier(spec)
     dense = network[-4].weight.detach().zero_()
     optimiser = Optimiser(torch.nn.Linear(1, 1), network, spec, batch=256)
@@ -60,10 +61,10 @@ def test_a_shifted_image_is_a_crop_of_the_reflected_one(shape, axes):
     images = np.random.default_rng(0).integers(0, 256, (20, *shape), np.uint8)
     preparation = choose_preparation(images, False)
     x = preparation(images)
-    survey = Survey(torch.tensor(x), torch.arange(20), preparation, centre=True)
-    batches = Batches(survey, guess_layout(preparation, x), Recipe(noise=0, shift=0.15), 256)
+    statistics = Statistics(torch.tensor(x), torch.arange(20), preparation, centre=True)
+    batches = Batches(statistics, picture_type(shape), Recipe(noise=0, shift=0.15), 256)
     u, y = batches.draw(0)
-    drawn = (u / survey.gain + survey.origin).round().view(-1, *shape).numpy()
+    drawn = (u / statistics.gain + statistics.origin).round().view(-1, *shape).numpy()
 
     seen = set()
     for image, label in zip(drawn, y, strict=True):

@@ -18,7 +18,7 @@ class LostContact(Exception):
     """Another process of the fit died, or fell silent."""
 
 
-class Link:
+class Channel:
     def __init__(self, rank: int, peer: str) -> None:
         self._rank, self._peer = rank, peer
         self.sent_bytes = self.received_bytes = 0
