@@ -43,7 +43,7 @@ def table(tmp_path, monkeypatch, capsys):
 def test_the_command_measures_rows_and_resumes(table, recipe):
     options = "--recipe", recipe, "--epochs", "10"
     first = table("mnist-dense-50", *options)
-    assert first.out.count("not run") == 27
+    assert [line.split()[0] for line in first.out.splitlines()[1:]] == ["mnist-dense-50"]
     second = table("mnist-dense-50", "mnist-I-3", *options, "--json")
     assert "mnist-dense-50" not in second.err
     rows = [row for row in json.loads(second.out)["rows"] if row["measured"]]

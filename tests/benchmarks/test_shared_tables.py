@@ -62,7 +62,7 @@ def test_the_command_fills_cells_resumes_and_draws(tables, tmp_path):
     assert "yaleb-shared" in first.err
     assert first.out.count(" (1)") == 6
     assert "19.43 (5)" in first.out
-    assert "not run" in first.out
+    assert first.out.count(" small ") == 2 and " ours " not in first.out
 
     plot = tmp_path / "plot.png"
     second = tables("yaleb-added", "yaleb-pca", "yaleb-own-8", *options, "--json", "--plot", plot)
