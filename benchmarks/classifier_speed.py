@@ -26,7 +26,7 @@ def main() -> int:
     from export.server import export_server
     from server_runtime.benchmark.sweep import measure_batch
     from server_runtime.model import load_model
-    from train.fleet import ClassifierSpec
+    from train.model.architecture import ClassifierSpec
 
     specs = {
         "default": ClassifierSpec(_CLASSES),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from fewbytes.cli import Parser, run
 
 if TYPE_CHECKING:
-    from train.fleet import ClassifierSpec
+    from train.model.architecture import ClassifierSpec
     from train.model.rp_layers import Form
 
 TARGET = 2

@@ -11,7 +11,8 @@ import numpy as np
 from benchmarks.meter import run_python
 from benchmarks.public_data import LOADERS
 from fewbytes import cli
-from train.data.datasets import Dataset, stratified_folds
+from train.data.datasets import Dataset
+from train.data.splits import stratified_folds
 from train.fitting.recipe import EFFORTS, Recipe
 from train.store import load_fleet
 from train.training import fit

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from fewbytes.encoder import Encoder, profile_name
 from fewbytes.preparation import Preparation
-from train.fleet import ClassifierSpec, Fleet, Profile
+from train.fleet import Fleet, Profile
+from train.model.architecture import ClassifierSpec
 from train.model.quantise import quantise
 
 

@@ -140,16 +140,10 @@ class Preparation:
     def flash_bytes(self) -> int:
         return self.costs.flash_bytes
 
-    @property
-    def scales(self) -> bool:
-        return self.scaling is not None
-
     def describe_front_ends(self) -> str:
         """One line for people."""
         settings = [front_end.describe() for front_end in self.front_ends]
         return "; ".join([*settings, f"W takes {self.m:,} bytes."])
-
-    describe_spectrum = describe_front_ends
 
     @property
     def spectrum(self) -> Any:

@@ -113,7 +113,7 @@ def _kind_of_rows(centred: NDArray[np.float32]) -> SampleKind:
     if centred.shape[1] < _LEAST_INSTANTS or is_table(centred):
         return "features"
     likeness = max(abs(_correlation(centred, 1, lag)) for lag in range(1, _LAGS + 1))
-    return "signal" if likeness > 0.15 or centred.shape[1] > _TABLE_COLUMNS else "features"
+    return "signal" if likeness > 0.15 else "features"
 
 
 def _kind_of_grids(centred: NDArray[np.float32]) -> SampleKind:

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,37 @@ def imported_by(package):
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_packages_import_only_those_below_them(package):
     assert imported_by(package) & {*MAY_IMPORT, "benchmarks", "tests"} <= MAY_IMPORT[package]
+
+
+def module_graph():
+    """Each module's imports among our own, also those inside functions."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for package in MAY_IMPORT
+        for path in (ROOT / package).rglob("*.py")
+    }
+    graph = {module: set() for module in paths}
+    for module, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom):
+                names = [f"{node.module}.{alias.name}" for alias in node.names]
+                graph[module] |= {name if name in paths else node.module for name in names}
+    return {module: imported & paths.keys() for module, imported in graph.items()}
+
+
+def test_there_are_no_import_circles():
+    assert list(TopologicalSorter(module_graph()).static_order())
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [("data", ("fitting",)), ("model", ("data", "fitting", "fleet")), ("fitting", ())],
+)
+def test_training_folders_import_only_those_below_them(folder, forbidden):
+    above = tuple(f"train.{name}" for name in (*forbidden, "split", "baselines", "training"))
+    own = {m: found for m, found in module_graph().items() if m.startswith(f"train.{folder}")}
+    assert own
+    assert not {name for found in own.values() for name in found if name.startswith(above)}
 
 
 def test_the_shared_package_needs_only_numpy_and_pillow():

@@ -14,7 +14,8 @@ from benchmarks.synthetic import random_encoder
 from fewbytes.packet import build_packet
 from fewbytes.packing import pack
 from tests.parity.probes import ordinary_inputs
-from train.fleet import ClassifierSpec, Fleet, Profile
+from train.fleet import Fleet, Profile
+from train.model.architecture import ClassifierSpec
 
 UBSAN = ("-O1", "-fsanitize=undefined,address", "-fno-sanitize-recover=all")
 USUAL_CORES = {

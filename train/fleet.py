@@ -11,41 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 from fewbytes.encoder import RAW, Encoder, profile_name
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
+from train.model.architecture import ClassifierSpec
 
 if TYPE_CHECKING:
     from torch import nn
 
 _CHUNK_SAMPLES = 2048
 _CHUNK_VALUES = 1 << 15  # for a CNN, whose maps take hundreds of bytes for each one
-
-
-@dataclass(frozen=True)
-class ClassifierSpec:
-    """A network's sizes. train.model chooses them, and builds it."""
-
-    classes: int
-    width: int = 128  # of the features that the transitions put out
-    hidden: int = 256  # of a residual block, or of a CNN's dense layer
-    blocks: int = 2
-    kind: str = "mlp"  # mlp, cnn or dense, with "rp-" in front for random-projection layers
-    widths: tuple[int, ...] = ()  # of a CNN's convolutions, or of a dense network's layers
-    shape: tuple[int, ...] = ()  # of a CNN's features: rows, columns, channels
-    n: int = 0  # rows of each random projection
-    approach: int = 1  # of the random-projection convolutions
-    channels_first: bool = False  # in the features, whatever the order of shape
-
-    def __post_init__(self) -> None:
-        for name in ("widths", "shape"):  # JSON has only lists
-            object.__setattr__(self, name, tuple(getattr(self, name)))
-
-    @property
-    def family(self) -> str:
-        return self.kind.removeprefix("rp-")
-
-    @property
-    def takes_samples(self) -> bool:
-        """Whether the features stand for the sample's own m values."""
-        return self.family != "mlp"
 
 
 @dataclass(frozen=True, eq=False)

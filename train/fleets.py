@@ -87,7 +87,7 @@ def training_samples(fleet: Fleet, profile: Profile | None = None, data: Data = 
 
 def _matching_profile(fleet: Fleet, choices: Choices) -> Profile | None:
     """Another device's own profile is no match: it was trained on other data."""
-    names = {shape.name for shape in choices}
+    names = {size.name for size in choices}
     found = [profile for profile in fleet.profiles if profile.name in names]
     return pick_profile(found) if found else None
 
@@ -129,6 +129,7 @@ def add_profile(
             choices,
             effort=effort,
             seed=seed,
+            max_flash=max_flash,
             checkpoint=checkpoint,
             progress=progress,
         )

@@ -20,7 +20,8 @@ from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
 from fewbytes.projection import from_arrays
-from train.fleet import ClassifierSpec, Fleet, Metrics, Profile, Samples
+from train.fleet import Fleet, Metrics, Profile, Samples
+from train.model.architecture import ClassifierSpec
 
 VERSION = 1
 DEFAULT_FLEET = Path("fleet")
@@ -211,21 +212,27 @@ def _write_profile(profile: Profile, digest: str, folder: Path) -> None:
         _write_test(stage, profile.test)
 
 
+def _preparation(fields: dict[str, Any], test: Samples | None) -> Preparation:
+    """The first release did not store what a sample is, so its test samples tell."""
+    return Preparation.from_json(fields["preparation"]).settled(test.x if test else None)
+
+
 def _load_profile(
     folder: Path, preparation: Preparation, classes: tuple[str, ...], digest: str
 ) -> Profile:
     storage.verify(folder, PROFILE, WEIGHTS)
     fields = storage.read_json(folder / PROFILE, "profile", VERSION)
     arrays = safetensors.load_file(folder / WEIGHTS)
+    test = _read_test(folder, fields)
     if fields["preparation"]:
-        preparation = Preparation.from_json(fields["preparation"])
+        preparation = _preparation(fields, test)
     projection = from_arrays(arrays, preparation.m)
     encoder = Encoder(fields["name"], preparation, projection, fields["bits"], classes)
     if encoder.tag != fields["tag"] or digest != fields["classifier_sha256"]:
         raise UserError(f"{folder} belongs to another fleet; move it out of this one.")
     metrics = fields["metrics"] and Metrics(**fields["metrics"])
     weight, bias = arrays["transition_weight"], arrays["transition_bias"]
-    return Profile(encoder, weight, bias, metrics, fields["training"], _read_test(folder, fields))
+    return Profile(encoder, weight, bias, metrics, fields["training"], test)
 
 
 def load_fleet(folder: str | Path = DEFAULT_FLEET) -> Fleet:
@@ -234,7 +241,8 @@ def load_fleet(folder: str | Path = DEFAULT_FLEET) -> Fleet:
         raise UserError(f"There is no fleet in {folder}; make one with python -m train.")
     fields = storage.read_json(folder / FLEET, "fleet", VERSION)
     storage.verify(folder, FLEET, CLASSIFIER)
-    classes, preparation = tuple(fields["classes"]), Preparation.from_json(fields["preparation"])
+    test = _read_test(folder, fields)
+    classes, preparation = tuple(fields["classes"]), _preparation(fields, test)
     places = [place for place in (folder / PROFILES).glob("[!.]*") if place.is_dir()]
     if not places:
         raise UserError(f"{folder / PROFILES} is missing or empty; restore it from a copy.")
@@ -247,7 +255,7 @@ def load_fleet(folder: str | Path = DEFAULT_FLEET) -> Fleet:
         ClassifierSpec(**fields["classifier"]),
         safetensors.load_file(folder / CLASSIFIER),
         tuple(profiles),
-        _read_test(folder, fields),
+        test,
         fields["training"],
     )
 

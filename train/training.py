@@ -60,7 +60,7 @@ def _request(
             within_reach(own, kind, len(x), x.shape[1], len(np.unique(y))) for own in choices
         ]
         fixed = partial(rows_for_fold, kind, settings.seed)
-    samples = TrainingSet(name, x, y, data.groups, data.classes, preparation, fixed)
+    samples = TrainingSet(name, x, y, data.train.groups, data.classes, preparation, fixed)
     return Request(samples, choices, data.test)
 
 

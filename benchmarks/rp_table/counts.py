@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from train.fleet import ClassifierSpec
+from train.model.architecture import ClassifierSpec
 from train.model.classifiers import build_classifier
 from train.model.rp_layers import RPConv2d, RPLayer, RPLinear
 

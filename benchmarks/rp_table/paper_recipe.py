@@ -6,7 +6,8 @@ from torch import nn
 from tqdm import trange
 
 from train.fitting.torch_setup import autocast, best_device, keep_freed_memory
-from train.fleet import ClassifierSpec, Samples
+from train.fleet import Samples
+from train.model.architecture import ClassifierSpec
 from train.model.classifiers import build_classifier
 
 _BATCH, _HALVING_STEPS = 100, 2400

@@ -8,7 +8,7 @@ from train.fitting.recipe import Recipe
 from train.model.architecture import Architecture
 
 if TYPE_CHECKING:
-    from train.fleet import ClassifierSpec
+    from train.model.architecture import ClassifierSpec
 
 SHAPES = {"mnist": (28, 28), "cifar10": (32, 32, 3)}
 _DENSE_WIDTHS = {"mnist": (1024, 1024), "cifar10": (4096, 4096)}

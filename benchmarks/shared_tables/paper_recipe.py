@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from train.fitting.checkpoint import Checkpoint
-from train.fleet import ClassifierSpec
+from train.model.architecture import ClassifierSpec
 from train.model.classifiers import ResidualMLP
 
 ACTIVATIONS = {"none": nn.Identity, "gelu": nn.GELU, "relu": nn.ReLU, "sigmoid": nn.Sigmoid}

@@ -1,7 +1,7 @@
 """The rows of W, drawn in the shape of what they multiply."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,16 +19,6 @@ class WeightPictures:
     pictures: list[str]  # one for each row of W
     caption: str
     columns: list[str] = field(default_factory=list)  # a small table's names
-
-
-def _sample_type(preparation: Preparation) -> Literal["picture", "signal", "features"]:
-    """The report's one guess from a shape. A window of a few channels is far longer than wide."""
-    shape = [size for size in preparation.x_shape if size != 1]
-    if preparation.reading.window or preparation.front_ends:
-        return "signal"
-    if len(shape) in (2, 3) and max(20, *shape[:2]) <= 4 * min(shape[:2]):
-        return "picture"
-    return "signal" if len(shape) > 1 else "features"
 
 
 def _scaled(rows: NDArray[Any]) -> list[NDArray[Any]]:
@@ -65,12 +55,13 @@ def _as_strips(rows: NDArray[Any]) -> list[str]:
 
 
 def draw_weights(weights: NDArray[np.int8], preparation: Preparation) -> WeightPictures:
-    rows, sample_type = weights[:MAX_ROWS].astype(np.float32), _sample_type(preparation)
-    shape = tuple(size for size in preparation.x_shape if size != 1)
-    if sample_type == "picture":
-        return _as_pictures(rows.reshape(-1, *shape))
+    sample, names = preparation.x_type, preparation.reading.column_names
+    maps = np.moveaxis(weights[:MAX_ROWS].reshape(-1, *sample.axes), 1, -1).astype(np.float32)
+    rows = maps.reshape(len(maps), *sample.map_shape)
+    if sample.kind == "picture":
+        return _as_pictures(rows if sample.channels > 1 else rows[..., 0])
 
-    channels, names = shape[-1] if len(shape) > 1 else 1, preparation.reading.column_names
+    channels = sample.channels if sample.kind == "signal" else 1
     caption = f"over the {preparation.m // channels:,} values of a sample from left to right"
     if preparation.front_ends:
         channels = preparation.channels
@@ -79,5 +70,5 @@ def draw_weights(weights: NDArray[np.int8], preparation: Preparation) -> WeightP
         listed = f" ({', '.join(names)})" if len(names) == channels <= _MAX_NAMES else ""
         caption += f", with {channels:,} channels from top to bottom{listed}"
     strips = _as_strips(rows.reshape(len(rows), -1, channels))
-    is_small_table = sample_type == "features" and len(names) == preparation.m <= _MAX_NAMES
+    is_small_table = sample.kind == "features" and len(names) == preparation.m <= _MAX_NAMES
     return WeightPictures("strip", strips, caption, names if is_small_table else [])

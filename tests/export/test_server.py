@@ -19,22 +19,22 @@ from export.server import export_server
 from export.server.triton import ensemble_name
 from fewbytes import engines
 from fewbytes.errors import UserError
+from fewbytes.sample import picture_type, signal_type
 from fewbytes.server_model import GRAPHS, TOLERANCE, logit_error
 from server_runtime.backends.onnx import OnnxBackend
 from server_runtime.model import Model, load_model
-from train.fleet import ClassifierSpec
-from train.model.architecture import Architecture
+from train.model.architecture import Architecture, ClassifierSpec
 from train.store import save_fleet
 
 # One of each kind of classifier, and sizes that are no multiple of anything.
 SPECS = [
     ClassifierSpec(classes=10),
     ClassifierSpec(classes=2, width=33, hidden=7, blocks=1),
-    Architecture("rp-mlp", n=9).spec(3, (16,)),
-    Architecture("cnn", (5, 7), 11).spec(3, (9, 14, 3)),
-    Architecture("rp-cnn").spec(10, (28, 28)),
-    Architecture("rp-cnn", (6,), 11, n=4).spec(3, (2, 7, 10)),
-    Architecture("rp-cnn", (8, 48), 11, n=1, approach=2).spec(4, (50, 3)),
+    Architecture("rp-mlp", n=9).spec(3, signal_type((16,))),
+    Architecture("cnn", (5, 7), 11).spec(3, picture_type((9, 14, 3))),
+    Architecture("rp-cnn").spec(10, picture_type((28, 28))),
+    Architecture("rp-cnn", (6,), 11, n=4).spec(3, picture_type((2, 7, 10))),
+    Architecture("rp-cnn", (8, 48), 11, n=1, approach=2).spec(4, signal_type((50, 3))),
 ]
 
 
@@ -167,7 +167,7 @@ def test_an_export_names_the_tags_that_it_ends(fleet, tmp_path, capsys):
 
 
 def test_large_samples_go_in_smaller_batches(tmp_path):
-    spec = Architecture("rp-cnn", (2,) * 6).spec(2, (256, 256, 3))
+    spec = Architecture("rp-cnn", (2,) * 6).spec(2, picture_type((256, 256, 3)))
     export_server(random_fleet(16, [(2, 8)], spec), tmp_path / "out")
     assert load_model(tmp_path / "out", "onnxruntime").max_batch == 1
     assert engines.buckets(spec.width) == (1, 4)

@@ -9,7 +9,8 @@ from fewbytes.encoder import RAW, Encoder
 from fewbytes.projection import Identity
 from harness.results import Latency, Measurement, Percentiles, ProfileResult
 from harness.uncertainty import error_interval
-from train.fleet import ClassifierSpec, Fleet, Profile, Samples
+from train.fleet import Fleet, Profile, Samples
+from train.model.architecture import ClassifierSpec
 from train.model.classifiers import ResidualMLP
 from train.model.quantise import quantise
 from train.scaling import choose_preparation

@@ -22,7 +22,8 @@ from export.server import export_server
 from fewbytes import packing
 from fewbytes.address import PORTS, parse_address
 from fewbytes.packet import Status, build_packet, frame, next_frame, parse_reply
-from train.fleet import ClassifierSpec, Fleet
+from train.fleet import Fleet
+from train.model.architecture import ClassifierSpec
 
 HTTP = ("--listen", "http://127.0.0.1:0")
 SHAPES = [(4, 8), (6, 8), (16, 3)]

@@ -16,7 +16,7 @@ from fewbytes.errors import UserError
 from fewbytes.packet import ANSWER
 from fewbytes.server_model import MANIFEST, TOLERANCE, logit_error, save_server_model
 from server_runtime.model import load_model
-from train.fleet import ClassifierSpec
+from train.model.architecture import ClassifierSpec
 
 SHAPES = [(1, 1), (6, 8), (40, 8), (16, 3), *((5, bits) for bits in range(1, 8))]
 

@@ -14,7 +14,7 @@ from fewbytes.errors import UserError
 from fewbytes.server_model import TOLERANCE, logit_error
 from server_runtime.backends import PRECISIONS
 from server_runtime.model import load_model
-from train.fleet import ClassifierSpec
+from train.model.architecture import ClassifierSpec
 
 trt = pytest.importorskip("tensorrt_rtx", reason="needs the package tensorrt-rtx")
 pytest.importorskip("cuda.bindings", reason="needs the package cuda-bindings")

@@ -132,7 +132,7 @@ def test_vibration_is_shrunk_to_its_spread():
     x = np.random.default_rng(0).normal(128, 8 * (1 + y[:, None, None]), (120, 128, 1))
     outcome = shrunk(task_of(x.astype(np.uint8), y), 1)
     assert "spreads" in outcome.note
-    assert np.mean(outcome.answers != y) < 0.05
+    assert np.mean(outcome.labels != y) < 0.05
 
 
 @pytest.mark.parametrize("shape", [(17, 23), (17, 23, 3), (3, 17, 23)])
@@ -159,16 +159,16 @@ def test_zlib_takes_differences_where_they_pay():
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=200), st.integers(1, 100), st.booleans())
-def test_validation_never_holds_out_what_it_trains_on(labels, most, overlapping):
+def test_validation_never_holds_out_what_it_trains_on(labels, most, is_grouped):
     y = np.array(labels)
     rows = some_rows(y, most, 0)
     assert set(y[rows]) == set(y)
     assert len(rows) <= most + 2 * len(set(y))
-    for split in validation_splits(y, 0, most, overlapping):
+    for split in validation_splits(y, 0, most, np.arange(len(y)) // 4 if is_grouped else None):
         assert sorted([*split.trained, *split.held]) == list(rows)
         assert set(y[split.held]) <= set(y[split.trained])
 
 
-def test_overlapping_windows_are_held_out_in_runs():
-    for split in validation_splits(np.repeat([0, 1], 50), 0, overlapping=True):
+def test_groups_are_held_out_whole():
+    for split in validation_splits(np.repeat([0, 1], 50), 0, groups=np.arange(100) // 10):
         assert np.sum(np.diff(split.held) > 1) <= 1

@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import pytest
-from train.fitting.joint import all_classes
 
 from export.device import export_device
 from fewbytes.errors import UserError
@@ -10,6 +9,7 @@ from tests.train.test_commands import run
 from tests.train.test_store import contents
 from train import Architecture, Device, Recipe, fit, fit_devices, from_arrays, load_fleet
 from train.fleets import training_samples
+from train.training import all_classes
 
 FIXED = {"effort": "quick", "recipe": Recipe()}
 

@@ -83,6 +83,7 @@ def compare(
         Recipe(**training.get("recipe", {})),
         training.get("effort", "normal"),
         seed,
+        train.groups,
     )
     applicable, baselines = _applicable(task, profile.encoder), []
     wanted = [method for method in dict.fromkeys(methods) if method in applicable]

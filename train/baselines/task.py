@@ -31,6 +31,7 @@ class Task:
     recipe: Recipe  # the profile's, as is the effort
     effort: str
     seed: int
+    groups: NDArray[np.int64] | None = None
 
     @property
     def sample_type(self) -> SampleType:
@@ -52,8 +53,8 @@ class Task:
 
     def splits(self, rows: Indices) -> list[Split]:
         """Validation folds, which count within these rows."""
-        overlapping = self.preparation.reading.window is not None
-        return validation_splits(self.y[rows], self.seed, overlapping=overlapping)
+        groups = None if self.groups is None else self.groups[rows]
+        return validation_splits(self.y[rows], self.seed, groups=groups)
 
     @cached_property
     def ranking(self) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from train.data.datasets import stratified_folds
+from train.data.splits import stratified_folds
 
 T = TypeVar("T")
 Indices = NDArray[np.intp]
@@ -38,17 +38,11 @@ def some_rows(y: NDArray[Any], most: int, seed: int) -> Indices:
 
 
 def validation_splits(
-    y: NDArray[Any], seed: int, most: int = MOST_TUNED, overlapping: bool = False
+    y: NDArray[Any], seed: int, most: int = MOST_TUNED, groups: NDArray[np.int64] | None = None
 ) -> list[Split]:
-    """Folds of at most so many samples, until 300 have been held out. Empty if none can be.
-
-    Overlapping windows are held out in runs, since each is much like the next.
-    """
+    """Folds of at most so many samples, until 300 have been held out. Empty if none can be."""
     rows = some_rows(y, most, seed)
-    runs = None
-    if overlapping:
-        runs = y[rows] * _FOLDS + _ranks(y[rows]) * _FOLDS // np.bincount(y[rows])[y[rows]]
-    fold = stratified_folds(y[rows], _FOLDS, seed, runs)
+    fold = stratified_folds(y[rows], _FOLDS, seed, None if groups is None else groups[rows])
     splits: list[Split] = []
     for held in np.unique(fold[fold >= 0]):
         splits.append(Split(rows[fold != held], rows[fold == held]))

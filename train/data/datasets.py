@@ -19,7 +19,6 @@ from train.data.downloads import locate
 from train.data.labels import Labels, lookalikes, refuse_measurements
 from train.data.readers import read_parts
 from train.data.readers.job import Job, LabelledArray, Part, Parts, Recording, require_size
-from train.data.splits import stratified_folds as stratified_folds
 from train.fleet import Samples
 
 DIGITS = "digits"  # the source of the data set that ships inside scikit-learn
@@ -35,10 +34,6 @@ class Dataset:
     source: str | None = None  # DIGITS or an absolute path, if it can be read again
     reading: Reading = field(default_factory=Reading)
     notes: tuple[str, ...] = ()  # how the files were understood
-
-    @property
-    def groups(self) -> NDArray[np.int64] | None:
-        return self.train.groups
 
     def describe(self) -> str:
         shape, tested = describe_shape(self.train.x.shape[1:]), len(self.test or ())

@@ -10,7 +10,8 @@ from train.fitting.schedule import Schedule
 from train.fitting.server_side import Batch, ServerSide
 from train.fitting.torch_setup import derived_seed, set_up_for_steps
 from train.fitting.training_set import Plan, TrainingSet
-from train.fleet import ClassifierSpec, Fleet
+from train.fleet import Fleet
+from train.model.architecture import ClassifierSpec
 from train.progress import progress_bar
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from train.fitting.schedule import MUON_BATCH
 from train.fitting.torch_setup import autocast
-from train.fleet import ClassifierSpec
+from train.model.architecture import ClassifierSpec
 
 
 class _Rates(NamedTuple):

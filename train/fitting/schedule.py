@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from train.fleet import ClassifierSpec
+from train.model.architecture import ClassifierSpec
 
 LARGE_M = 16_384  # values in a sample
 MUON_BATCH = 256  # the least at which Muon pays for itself

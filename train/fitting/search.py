@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from train.data.datasets import stratified_folds
+from train.data.splits import stratified_folds
 from train.fitting.checkpoint import Checkpoint
 from train.fitting.loop import train_with_own_mlp
 from train.fitting.recipe import Recipe, Settings

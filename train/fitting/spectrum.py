@@ -18,6 +18,7 @@ from fewbytes.front_ends.spectrum import (
     logarithm,
 )
 from fewbytes.preparation import Preparation, describe_shape
+from fewbytes.sample import is_table
 
 MAX_CHANNELS = 64
 MAX_READINGS = 1 << 22  # in a window: 87 s at 48 kHz
@@ -26,19 +27,7 @@ _USUAL_BYTES = 1024  # of a spectrum; more cost flash, and training data to lear
 _MOST_SLICES, _SLICE_FRAMES, _SLICE_BANDS = 16, 2, 32
 _UNSTEADY_DB = 3.0  # slices that differ by more than this are worth telling apart
 _OUTLIER = 64  # times the usual peak: a range that wide leaves the usual signal 13 bits
-_TABLE_COLUMNS = 256  # more than this in a row are taken for a waveform
 _SURVEY_VALUES = 1 << 21
-
-
-def _is_table(columns: NDArray[Any]) -> bool:
-    """Whether neighbouring columns differ in spread, as neighbouring instants do not."""
-    if len(columns) < 20 or columns.shape[1] > _TABLE_COLUMNS:
-        return False
-    centred = columns - np.median(columns, axis=0).astype(np.float64)
-    # Every row counts alike, or a lone loud one would pass its own zigzag off as the spread.
-    spread = (centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-300)).std(axis=0)
-    logs = np.log(spread[spread > 0])
-    return len(logs) > 1 and bool(np.median(np.abs(np.diff(logs))) > 0.5)
 
 
 def _time_and_channels(survey: NDArray[Any]) -> tuple[int, int]:
@@ -61,7 +50,7 @@ def _time_and_channels(survey: NDArray[Any]) -> tuple[int, int]:
             f"--spectrum takes up to {MAX_READINGS:,} readings a sample, not "
             f"{time * channels:,}; give a shorter --window."
         )
-    if len(shape) == 1 and _is_table(survey):
+    if len(shape) == 1 and is_table(survey):
         raise UserError(
             f"--spectrum needs a time axis, but neighbours among these {time} columns are unlike "
             "in scale; leave it out, or say how they are laid out with --shape TIMExCHANNELS."

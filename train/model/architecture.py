@@ -4,14 +4,9 @@ import argparse
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from fewbytes.errors import UserError
-from fewbytes.preparation import Preparation
 from fewbytes.sample import SampleType
-
-if TYPE_CHECKING:
-    from train.fleet import ClassifierSpec
 
 KINDS = ("mlp", "rp-mlp", "cnn", "rp-cnn")
 PAPER_KINDS = ("dense", "rp-dense")  # the paper's fully connected networks, for its table
@@ -20,6 +15,35 @@ MAX_WIDTH, MAX_LAYERS, MAX_WEIGHTS = 8192, 12, 200_000_000
 _DEFAULT_N = {"rp-mlp": 64, "rp-dense": 250, "rp-cnn": 15}
 _DEFAULT_N_APPROACH_2 = 5
 _LAST_POSITIONS = 64  # at most, in the maps that the default CNN's dense layer reads
+
+
+@dataclass(frozen=True)
+class ClassifierSpec:
+    """A network's sizes. Architecture chooses them, and classifiers.py builds it."""
+
+    classes: int
+    width: int = 128  # of the features that the transitions put out
+    hidden: int = 256  # of a residual block, or of a CNN's dense layer
+    blocks: int = 2
+    kind: str = "mlp"  # mlp, cnn or dense, with "rp-" in front for random-projection layers
+    widths: tuple[int, ...] = ()  # of a CNN's convolutions, or of a dense network's layers
+    shape: tuple[int, ...] = ()  # of a CNN's features: rows, columns, channels
+    n: int = 0  # rows of each random projection
+    approach: int = 1  # of the random-projection convolutions
+    channels_first: bool = False  # in the features, whatever the order of shape
+
+    def __post_init__(self) -> None:
+        for name in ("widths", "shape"):  # JSON has only lists
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @property
+    def family(self) -> str:
+        return self.kind.removeprefix("rp-")
+
+    @property
+    def takes_samples(self) -> bool:
+        """Whether the features stand for the sample's own m values."""
+        return self.family != "mlp"
 
 
 def _maps(sample: SampleType) -> tuple[int, int, int]:
@@ -62,12 +86,8 @@ class Architecture:
         if not all(size is None or 0 < size <= MAX_WIDTH for size in sizes):
             raise UserError(f"--widths, --hidden and --n must be from 1 to {MAX_WIDTH:,}.")
 
-    def spec(self, classes: int, sample: SampleType | tuple[int, ...]) -> "ClassifierSpec":
+    def spec(self, classes: int, sample: SampleType) -> ClassifierSpec:
         """The sizes for such prepared samples."""
-        from train.fleet import ClassifierSpec
-
-        if isinstance(sample, tuple):
-            sample = Preparation.of_bytes(sample).sample_type
         kind, m, approach = self.kind, math.prod(sample.map_shape), self.approach or 1
         n = self.n or (_DEFAULT_N_APPROACH_2 if approach == 2 else _DEFAULT_N.get(kind, 0))
         hidden = self.hidden or ClassifierSpec.hidden

@@ -7,8 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from train.fleet import ClassifierSpec
-from train.model.architecture import KERNEL, POOL, last_positions
+from train.model.architecture import KERNEL, POOL, ClassifierSpec, last_positions
 from train.model.fourier import QuickConv2d
 from train.model.rp_layers import RPConv2d, RPLinear
 

@@ -13,7 +13,7 @@ from train.fitting.recipe import Settings
 from train.fitting.schedule import Schedule
 from train.fitting.search import search_plan
 from train.fitting.torch_setup import set_up_for_steps
-from train.fleet import ClassifierSpec
+from train.model.architecture import ClassifierSpec
 from train.split.channel import Channel
 from train.split.group import together
 from train.split.messages import plan_fields, projection_arrays

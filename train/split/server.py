@@ -22,7 +22,7 @@ from train.model.architecture import Architecture
 from train.split.channel import Channel
 from train.split.group import together
 from train.split.messages import plan_fields, plan_from, projection_from
-from train.store import load_fleet, require_writable, save_fleet, save_profile
+from train.store import fleet_lock, load_fleet, require_writable, save_fleet, save_profile
 from train.training import all_classes, empty_fleet
 
 
@@ -100,29 +100,30 @@ def run_server(
     overwrite: bool = False,
 ) -> tuple[Fleet, list[Traffic]]:
     """Train and save a new fleet or, with join, more profiles for the one in the folder."""
-    base = load_fleet(folder) if join else None
-    if base:
-        require_names(names, [profile.name for profile in base.profiles])
-    else:
-        require_writable(folder, overwrite)
-    if not (base.spec if base else architecture).kind.endswith("mlp"):
-        raise UserError(
-            "A CNN's transition starts from the samples themselves, so split training takes "
-            "only the classifiers mlp and rp-mlp; train this one with python -m train --device."
-        )
-    with together(meeting, timeout_s):
-        note("Each device is choosing its recipe.")
-        devices = [RemoteDevice(rank, name) for rank, name in enumerate(names, 1)]
-        classes = all_classes([device.plan.classes for device in devices])
-        base = base or empty_fleet(classes, devices[0].plan.preparation, architecture, settings)
-        path = checkpoint_file(folder, "split")
-        fleet = _fit(base, devices, settings, path)
-        if join:
-            for profile in fleet.profiles:
-                save_profile(profile, fleet, folder)
+    with fleet_lock(folder):
+        base = load_fleet(folder) if join else None
+        if base:
+            require_names(names, [profile.name for profile in base.profiles])
         else:
-            save_fleet(fleet, folder, overwrite=overwrite)
-        path.unlink(missing_ok=True)
-        for device in devices:
-            device.channel.send_document({})
-    return fleet, [device.traffic() for device in devices]
+            require_writable(folder, overwrite)
+        if not (base.spec if base else architecture).kind.endswith("mlp"):
+            raise UserError(
+                "A CNN's transition starts from the samples themselves, so split training takes "
+                "only the classifiers mlp and rp-mlp; train this one with python -m train --device."
+            )
+        with together(meeting, timeout_s):
+            note("Each device is choosing its recipe.")
+            devices = [RemoteDevice(rank, name) for rank, name in enumerate(names, 1)]
+            classes = all_classes([device.plan.classes for device in devices])
+            base = base or empty_fleet(classes, devices[0].plan.preparation, architecture, settings)
+            path = checkpoint_file(folder, "split")
+            fleet = _fit(base, devices, settings, path)
+            if join:
+                for profile in fleet.profiles:
+                    save_profile(profile, fleet, folder)
+            else:
+                save_fleet(fleet, folder, overwrite=overwrite)
+            path.unlink(missing_ok=True)
+            for device in devices:
+                device.channel.send_document({})
+        return fleet, [device.traffic() for device in devices]
