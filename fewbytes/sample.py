@@ -112,7 +112,7 @@ def _kind_of_rows(centred: NDArray[np.float32]) -> SampleKind:
         return "picture"
     if centred.shape[1] < _LEAST_INSTANTS or is_table(centred):
         return "features"
-    likeness = max(abs(_correlation(centred, 1, lag)) for lag in range(1, _LAGS + 1))
+    likeness = max(_correlation(centred, 1, lag) for lag in range(1, _LAGS + 1))
     return "signal" if likeness > 0.15 else "features"
 
 

@@ -145,7 +145,7 @@ def test_the_commands_options_reach_the_network(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--classifier cnn", "give one with --shape"),
+        ("--classifier cnn", "give their --shape"),
         ("--n 5", "add --classifier rp-mlp"),
         ("--classifier rp-mlp --approach 2", "goes with --classifier rp-cnn"),
         ("--classifier rp-cnn --approach 3", "1 or 2"),
