@@ -28,7 +28,7 @@ from train.training import fit
 
 def task_of(x, y):
     """Its test samples are its training samples."""
-    flat, preparation = x.reshape(len(x), -1), Preparation.of_bytes(x.shape[1:])
+    flat, preparation = x.reshape(len(x), -1), Preparation.of_bytes(x.shape[1:]).settled(x)
     return Task(flat, y, flat, y.max() + 1, preparation, Recipe(), "quick", 0)
 
 
