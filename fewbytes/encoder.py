@@ -42,6 +42,7 @@ class Encoder:
         preparation, projection = self.preparation, self.projection
         words: list[object] = [preparation.shape, preparation.kind, self.d, self.bits, self.classes]
         words += [front_end.to_json() for front_end in preparation.front_ends]
+        words += [preparation.trigger.to_json()] if preparation.trigger else []
         digest = hashlib.sha256(json.dumps(words).encode())
         for array in (preparation.low, preparation.high):
             digest.update(array.astype("<f8").tobytes())

@@ -12,6 +12,7 @@ from fewbytes.errors import UserError
 from fewbytes.front_ends import FRONT_ENDS
 from fewbytes.front_ends.interface import Costs, FrontEnd, Signal
 from fewbytes.front_ends.scaling import Kind, Scaling
+from fewbytes.front_ends.trigger import Trigger
 from fewbytes.reading import Reading
 from fewbytes.sample import SampleType, infer_sample_type, signal_type
 
@@ -57,6 +58,7 @@ class Preparation:
     front_ends: tuple[FrontEnd, ...] = ()  # in the order of FRONT_ENDS
     reading: Reading = field(default_factory=Reading)  # how files become raw samples
     settled_type: SampleType | None = None  # what a raw sample is; the first release stored none
+    trigger: Trigger | None = None  # if samples are events, what cuts them out of the stream
 
     @classmethod
     def of_bytes(
@@ -80,8 +82,11 @@ class Preparation:
 
     @property
     def x_type(self) -> SampleType:
-        """What the prepared bytes are. A front end's are a signal, and never a picture."""
-        return signal_type(self.x_shape) if self.front_ends else self.sample_type
+        """What the prepared bytes are. A front end's are never a picture."""
+        if not self.front_ends:
+            return self.sample_type
+        keeps_time = self.front_ends[-1].keeps_time
+        return signal_type(self.x_shape) if keeps_time else SampleType("features", 1, 1, self.m)
 
     @property
     def raw_count(self) -> int:
@@ -192,6 +197,7 @@ class Preparation:
             **{each.name: each.to_json() for each in self.front_ends},
             "reading": self.reading.to_json(),
             "sample": self.sample_type.to_json(),
+            "trigger": self.trigger and self.trigger.to_json(),
         }
 
     @classmethod
@@ -209,4 +215,5 @@ class Preparation:
             ),
             Reading.from_json(fields["reading"]),
             SampleType(**fields["sample"]) if "sample" in fields else None,
+            Trigger.from_json(fields["trigger"]) if fields.get("trigger") else None,
         )

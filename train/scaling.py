@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fewbytes.errors import UserError
 from fewbytes.front_ends.scaling import MAX_INTEGER_SPAN, Kind
 from fewbytes.preparation import Preparation
-from train.fitting.spectrum import choose_spectrum
+from train.fitting.front_ends.spectrum import choose_spectrum
 
 _SURVEY_VALUES = 1 << 23
 _ALIKE = 4  # ranges within this factor share one scale, at a cost of 2 bits at most

@@ -40,6 +40,7 @@ class FrontEnd(Protocol):
 
     name: ClassVar[str]  # of its key in JSON, its C templates and its C struct
     level_bits: ClassVar[int]  # of the values that it takes; 8 if it may follow another
+    keeps_time: ClassVar[bool]  # whether its bytes are still a signal, or else features
 
     def output_shape(self, signal: Signal) -> tuple[int, ...]:
         """Time first and channels last."""

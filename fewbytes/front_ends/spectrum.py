@@ -61,6 +61,7 @@ class Spectrum:
 
     name: ClassVar[str] = "spectrum"
     level_bits: ClassVar[int] = LEVEL_BITS
+    keeps_time: ClassVar[bool] = True
     mantissas: ClassVar[NDArray[np.uint8]] = MANTISSAS
 
     frame: int  # instants in one transform, a power of two

@@ -50,7 +50,7 @@ static void peaks_run({{ name }}_peaks *state, const {{ input_type }} *inputs, u
 class Peaks:
     """The highest value of each channel."""
 
-    name, level_bits = "peaks", 8
+    name, level_bits, keeps_time = "peaks", 8, True
     least: int
 
     def output_shape(self, signal):

@@ -14,7 +14,7 @@ from fewbytes.errors import UserError
 from fewbytes.front_ends.spectrum import LEVEL_BITS, MAX_FRAME, logarithm
 from fewbytes.preparation import Preparation
 from fewbytes.reading import Reading
-from train.fitting.spectrum import plan_spectrum
+from train.fitting.front_ends.spectrum import plan_spectrum
 from train.scaling import choose_preparation
 
 FRAMES = [16, 32, 64, 128, 256, 512, 1024, 2048]

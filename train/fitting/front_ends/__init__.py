@@ -1,0 +1,1 @@
+"""Choosing a signal's front end, and fitting each kind to the training samples."""
