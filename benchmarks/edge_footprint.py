@@ -51,7 +51,7 @@ def _write_inputs(folder: Path, samples: int) -> None:
     from export.device import export_device
     from export.server import export_server
     from fewbytes.preparation import Preparation
-    from fewbytes.reading import Reading
+    from fewbytes.schema import Schema
 
     fleet, pictures = random_fleet(1024, [(6, 8)]), Preparation.of_bytes(_SHAPE)
     encoder = replace(fleet.profiles[0].encoder, preparation=pictures)
@@ -70,7 +70,7 @@ def _write_inputs(folder: Path, samples: int) -> None:
     (folder / "table.csv").write_text(rows * (samples // 800))
     sound = x.reshape(-1).view(np.int16)[: samples // 8 * 1024]
     wavfile.write(folder / "sound.wav", 16_000, sound & 0xFF)
-    encoder = replace(encoder, preparation=replace(pictures, reading=Reading(window=1024, width=1)))
+    encoder = replace(encoder, preparation=replace(pictures, reading=Schema(window=1024, width=1)))
     export_device(fleet, replace(profile, encoder=encoder), folder / "listener")
     Image.fromarray(x[0]).convert("RGB").resize((4000, 3000)).save(folder / "photo.jpg")
 

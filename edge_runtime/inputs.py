@@ -23,7 +23,7 @@ from fewbytes.files import pictures
 from fewbytes.files.arrays import block_samples
 from fewbytes.files.listing import File, is_container, list_files
 from fewbytes.preparation import Preparation, describe_shape, require_finite
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 
 _SIGNATURES = {b"\x93NUMPY": "an .npy", b"\x89PNG\r\n": "a PNG", b"\xff\xd8\xff\xe0\x00": "a JPEG"}
 _REMINDER_S = 60  # between remarks on one source's extreme readings
@@ -61,7 +61,7 @@ class Reader:
     _remarked_at: dict[str, float] = field(default_factory=dict)  # of the latest source only
 
     @cached_property
-    def reading(self) -> Reading:
+    def reading(self) -> Schema:
         reading, shape = self.preparation.reading, self.preparation.shape
         if not reading.full_scale and not reading.window and self.preparation.seen[1] > 255:
             reading = replace(reading, full_scale=0xFFFF)  # of pictures that were given as arrays

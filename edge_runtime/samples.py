@@ -19,14 +19,14 @@ from fewbytes.files.matlab import open_matlab
 from fewbytes.files.recordings import cut_blocks, read_recording
 from fewbytes.files.table_cells import Cells
 from fewbytes.preparation import Preparation
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 
 Blocks = Iterator[NDArray[Any]]
 _PART = r"[-_]?(train|test|val|t10k)?[-_]?"
 _is_labels = re.compile(rf"(?i){_PART}(y|labels){_PART}\.npy|.*labels.idx1.*").fullmatch
 
 
-def holds_samples(name: str, reading: Reading) -> bool:
+def holds_samples(name: str, reading: Schema) -> bool:
     """Whether a file among others is meant for this model, rather than notes or labels."""
     match kind_of(name):
         case "picture":
@@ -43,14 +43,14 @@ def holds_samples(name: str, reading: Reading) -> bool:
     return False
 
 
-def _fits(shape: tuple[int, ...], reading: Reading) -> bool:
+def _fits(shape: tuple[int, ...], reading: Schema) -> bool:
     """Whether this is the shape of a sample, or of one that is flat."""
     given, wanted = ([size for size in sizes if size != 1] for sizes in (shape, reading.shape))
     is_flat = min(len(given), len(wanted)) <= 1
     return given == wanted or (is_flat and math.prod(given) == math.prod(wanted))
 
 
-def _array_samples(array: Stored, reading: Reading) -> Blocks:
+def _array_samples(array: Stored, reading: Schema) -> Blocks:
     shape = array.shape
     if array.dtype.kind not in "biuf":
         raise UserError(f"Samples must be real numbers, not {array.dtype}; convert them first.")
@@ -69,7 +69,7 @@ def _array_samples(array: Stored, reading: Reading) -> Blocks:
         Preparation.of_bytes(reading.shape).flatten(np.empty((0, *shape[1:])))  # says what differs
 
 
-def _keyed_samples(arrays: Mapping[str, Stored], file: File, reading: Reading) -> Blocks:
+def _keyed_samples(arrays: Mapping[str, Stored], file: File, reading: Schema) -> Blocks:
     shapes = {key: array.shape for key, array in arrays.items()}
     keys = (
         sample_keys(shapes, reading, file.path)
@@ -82,7 +82,7 @@ def _keyed_samples(arrays: Mapping[str, Stored], file: File, reading: Reading) -
     return _array_samples(arrays[key], reading)
 
 
-def _windows(file: File, reading: Reading) -> Blocks:
+def _windows(file: File, reading: Schema) -> Blocks:
     if not reading.window:
         raise UserError(
             f"{file.path} is a recording, and the model was not trained on any; "
@@ -99,7 +99,7 @@ def _windows(file: File, reading: Reading) -> Blocks:
         )
 
 
-def _is_recording(array: Stored, reading: Reading) -> bool:
+def _is_recording(array: Stored, reading: Schema) -> bool:
     if not reading.window or not array.shape or _fits(array.shape[1:], reading):
         return False
     return (
@@ -109,7 +109,7 @@ def _is_recording(array: Stored, reading: Reading) -> bool:
     )
 
 
-def _read(file: File, reading: Reading) -> Blocks:
+def _read(file: File, reading: Schema) -> Blocks:
     match file.kind:
         case "picture" if reading.window:
             raise UserError(f"{file.path} is a picture, but the model takes recordings; give one.")
@@ -133,12 +133,12 @@ def _read(file: File, reading: Reading) -> Blocks:
             if reading.window:
                 if not reading.width < table.width == math.prod(reading.shape):
                     return _windows(file, reading)
-                reading = Reading(reading.shape)  # each row is a whole window
+                reading = Schema(reading.shape)  # each row is a whole window
             used, _ = match_columns(reading, table.header, table.width, file.path, table)
             return (x for x, _, _ in Cells(table, used).pieces())
     return _windows(file, reading)
 
 
-def read_samples(file: File, reading: Reading) -> Blocks:
+def read_samples(file: File, reading: Schema) -> Blocks:
     """Blocks whose first axis counts samples. reading.shape must be the model's."""
     return (unfold(block, reading) for block in _read(file, reading))

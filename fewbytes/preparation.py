@@ -13,8 +13,8 @@ from fewbytes.front_ends import FRONT_ENDS
 from fewbytes.front_ends.interface import Costs, FrontEnd, Signal
 from fewbytes.front_ends.scaling import Kind, Scaling
 from fewbytes.front_ends.trigger import Trigger
-from fewbytes.reading import Reading
 from fewbytes.sample import SampleType, infer_sample_type, signal_type
+from fewbytes.schema import Schema
 
 _CHUNK_VALUES = 1 << 18
 
@@ -56,7 +56,7 @@ class Preparation:
     high: NDArray[Any]
     seen: tuple[float, float]  # the least and the greatest raw reading in the training data
     front_ends: tuple[FrontEnd, ...] = ()  # in the order of FRONT_ENDS
-    reading: Reading = field(default_factory=Reading)  # how files become raw samples
+    reading: Schema = field(default_factory=Schema)  # how files become raw samples
     settled_type: SampleType | None = None  # what a raw sample is; the first release stored none
     trigger: Trigger | None = None  # if samples are events, what cuts them out of the stream
 
@@ -213,7 +213,7 @@ class Preparation:
             tuple(
                 each.from_json(fields[each.name]) for each in FRONT_ENDS if fields.get(each.name)
             ),
-            Reading.from_json(fields["reading"]),
+            Schema.from_json(fields["reading"]),
             SampleType(**fields["sample"]) if "sample" in fields else None,
             Trigger.from_json(fields["trigger"]) if fields.get("trigger") else None,
         )

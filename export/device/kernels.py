@@ -18,7 +18,7 @@ from fewbytes.errors import UserError
 from fewbytes.projection import Projection
 
 Weights = NDArray[np.int32]  # [rows, columns], the columns in whole blocks
-Layout = Callable[[Weights], NDArray[Any]]
+WeightPacker = Callable[[Weights], NDArray[Any]]
 
 _MAX_SPAN_BLOCKS = 256  # cortex-m4 counts the turns of its loop in one byte
 
@@ -64,7 +64,7 @@ def quads(w: Weights) -> NDArray[np.uint32]:
     return np.array([_lanes(np.array([256 * a + b, 256 * c + d + 128])) for a, b, c, d in fours])
 
 
-_LAYOUTS: dict[str, Layout] = {
+_PACKERS: dict[str, WeightPacker] = {
     layout.__name__: layout
     for layout in (plain, vectors, unsigned, wide_pairs, single, pairs, quads)
 }
@@ -107,7 +107,7 @@ def _tiles(groups: Weights, method: Method) -> tuple[Tile, ...]:
     """Cut up groups of one size: [groups, rows, columns]."""
     tiles, first = [], 0
     for name, multiple in method.layouts.items():
-        layout = _LAYOUTS[name]
+        layout = _PACKERS[name]
         rows = (groups.shape[1] - first) // multiple * multiple
         if rows and len(groups):
             weights = np.array([layout(group[first : first + rows]).ravel() for group in groups])

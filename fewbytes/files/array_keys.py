@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from fewbytes.errors import UserError
 from fewbytes.files.columns import list_names
 from fewbytes.files.listing import role_of, words
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 
 Shapes = Mapping[str, tuple[int, ...]]
 SAMPLE_WORDS = {"x", "fea", "data", "features", "images", "samples", "inputs", "signals"}
@@ -30,7 +30,7 @@ def _one(keys: list[str], names: set[str], path: str, cure: str) -> str:
     return named[0]
 
 
-def sample_keys(shapes: Shapes, reading: Reading, path: str) -> dict[str, str]:
+def sample_keys(shapes: Shapes, reading: Schema, path: str) -> dict[str, str]:
     """The key of the samples of each part: train, validation or test."""
     keys = [
         key
@@ -62,7 +62,7 @@ def sample_keys(shapes: Shapes, reading: Reading, path: str) -> dict[str, str]:
     return {role: _one(found, SAMPLE_WORDS, path, cure) for role, found in by_role.items()}
 
 
-def label_key(shapes: Shapes, samples: str, reading: Reading, path: str) -> str:
+def label_key(shapes: Shapes, samples: str, reading: Schema, path: str) -> str:
     """The key of the labels that go with these samples."""
     counts = {shapes[samples][0], shapes[samples][-1]}  # MATLAB users often count samples last
     keys = [

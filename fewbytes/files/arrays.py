@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
 from fewbytes.files.listing import File, reporting_damage
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 
 MAX_READINGS = 1 << 32
 _BLOCK_BYTES, _BLOCK_SAMPLES = 1 << 19, 4096
@@ -136,7 +136,7 @@ def open_npz(file: File) -> dict[str, Stored]:
     }
 
 
-def unfold(samples: NDArray[Any], reading: Reading) -> NDArray[Any]:
+def unfold(samples: NDArray[Any], reading: Schema) -> NDArray[Any]:
     """Flat samples that were stored column by column, in the sample's shape. Others pass."""
     shape = reading.shape
     if reading.order != "columns" or samples.shape[1:] != (math.prod(shape),):

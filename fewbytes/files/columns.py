@@ -9,7 +9,7 @@ from itertools import pairwise
 from fewbytes.errors import UserError
 from fewbytes.files.listing import File
 from fewbytes.files.table_layout import Table, is_number, open_table, plain, to_number
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 
 LABEL_NAMES = frozenset(
     ("label", "labels", "class", "classes", "target", "category", "class_name", "class_label")
@@ -28,7 +28,7 @@ _is_moment = re.compile(
 ).fullmatch
 
 
-def read_layout(file: File, reading: Reading) -> Table:
+def read_layout(file: File, reading: Schema) -> Table:
     asked = (reading.label or "", *reading.ignore, *reading.columns)
     names = {*reading.header, *(name for name in asked if not is_number(name)), "id", "timestamp"}
     return open_table(file, {*map(plain, names), *LABEL_NAMES} - {"", "first", "last"})
@@ -90,7 +90,7 @@ def label_columns(header: Sequence[str]) -> list[int]:
 
 
 def asked_unused(
-    reading: Reading, header: Sequence[str], present: Sequence[int], path: str, unasked: set[int]
+    reading: Schema, header: Sequence[str], present: Sequence[int], path: str, unasked: set[int]
 ) -> set[int]:
     """The columns to leave out. Those in unasked are, unless the user lists the ones to use."""
     ignored = {find_column(name, header, present, path) for name in reading.ignore}
@@ -101,13 +101,13 @@ def asked_unused(
 
 
 def with_columns(
-    reading: Reading,
+    reading: Schema,
     header: Sequence[str],
     width: int,
     label_at: int | None,
     unused: Collection[int],
     path: str,
-) -> Reading:
+) -> Schema:
     left_out = tuple(sorted(set(unused) - {label_at}))
     learnt = replace(reading, width=width, header=tuple(header), label_at=label_at, unused=left_out)
     if not learnt.used:
@@ -115,7 +115,7 @@ def with_columns(
     return learnt
 
 
-def _by_name(reading: Reading, header: Sequence[str], path: str) -> tuple[list[int], int | None]:
+def _by_name(reading: Schema, header: Sequence[str], path: str) -> tuple[list[int], int | None]:
     trained, names = [*map(plain, reading.header)], [*map(plain, header)]
     if names == trained:
         return reading.used, reading.label_at
@@ -134,7 +134,7 @@ def _by_name(reading: Reading, header: Sequence[str], path: str) -> tuple[list[i
     return used, label[0] if label else None
 
 
-def _by_place(reading: Reading, present: list[int]) -> list[tuple[list[int], int | None]]:
+def _by_place(reading: Schema, present: list[int]) -> list[tuple[list[int], int | None]]:
     """Each way in which these could be the training data's columns, less some unneeded ones."""
     label, unused, ways = {reading.label_at}, set(reading.unused), []
     blank_end = {reading.width - 1} & unused
@@ -148,7 +148,7 @@ def _by_place(reading: Reading, present: list[int]) -> list[tuple[list[int], int
 
 
 def match_columns(
-    reading: Reading,
+    reading: Schema,
     header: Sequence[str],
     width: int,
     path: str,

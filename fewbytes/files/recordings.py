@@ -15,7 +15,7 @@ from fewbytes.files import arrays, cbor, wav
 from fewbytes.files.columns import match_columns, read_layout
 from fewbytes.files.listing import File
 from fewbytes.files.table_cells import Cells
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 
 MAX_IMPULSE_BYTES = 1 << 28  # such a file is decoded whole
 _RATE_TOLERANCE = 0.05  # boards that are timed by software differ by a few percent
@@ -49,7 +49,7 @@ def read_impulse(file: File) -> Impulse:
     return Impulse(sensors, round(1000 / interval_ms, 6) if interval_ms > 0 else None, values)
 
 
-def _require_rate(rate_hz: float | None, reading: Reading, file: File) -> None:
+def _require_rate(rate_hz: float | None, reading: Schema, file: File) -> None:
     wanted = reading.rate_hz
     if rate_hz and wanted and not math.isclose(rate_hz, wanted, rel_tol=_RATE_TOLERANCE):
         raise UserError(
@@ -58,7 +58,7 @@ def _require_rate(rate_hz: float | None, reading: Reading, file: File) -> None:
         )
 
 
-def _wav_blocks(file: File, reading: Reading) -> Iterator[NDArray[Any]]:
+def _wav_blocks(file: File, reading: Schema) -> Iterator[NDArray[Any]]:
     with file.open() as stream:
         header = wav.read_header(stream, file.path)
         _require_rate(header.rate_hz, reading, file)
@@ -75,7 +75,7 @@ def _wav_blocks(file: File, reading: Reading) -> Iterator[NDArray[Any]]:
             yield block.take(used, axis=1)
 
 
-def _npy_blocks(file: File, reading: Reading) -> Iterator[NDArray[Any]]:
+def _npy_blocks(file: File, reading: Schema) -> Iterator[NDArray[Any]]:
     array = arrays.open_array(file)
     if len(array.shape) not in (1, 2) or array.dtype.kind not in "biuf":
         raise UserError(f"{file.path} is not a recording; save numbers as [time, channels].")
@@ -84,7 +84,7 @@ def _npy_blocks(file: File, reading: Reading) -> Iterator[NDArray[Any]]:
         yield block.reshape(len(block), -1).take(used, axis=1)
 
 
-def _blocks(file: File, reading: Reading) -> Iterator[NDArray[Any]]:
+def _blocks(file: File, reading: Schema) -> Iterator[NDArray[Any]]:
     if file.kind == "wav":
         yield from _wav_blocks(file, reading)
     elif file.kind == "npy":
@@ -100,7 +100,7 @@ def _blocks(file: File, reading: Reading) -> Iterator[NDArray[Any]]:
         yield from (x for x, _, _ in Cells(table, used).pieces())
 
 
-def read_recording(file: File, reading: Reading) -> Iterator[NDArray[Any]]:
+def read_recording(file: File, reading: Schema) -> Iterator[NDArray[Any]]:
     """Blocks [time, channels], in the channels and units of the training data."""
     first = 0
     for block in _blocks(file, reading):

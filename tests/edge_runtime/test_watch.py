@@ -22,7 +22,7 @@ from edge_runtime.watch import folder, follow, table, worker
 from edge_runtime.watch.cursor import Cursor, inode_of
 from fewbytes.files.recordings import cut
 from fewbytes.preparation import Preparation
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 
 ENCODER = random_encoder(8, 6)
 X = np.random.default_rng(0).integers(10, 256, (1500, 3))
@@ -30,7 +30,7 @@ COLUMNS = {"width": 3, "header": ("a", "b", "c")}
 
 
 def reader_of(shape, **reading):
-    return Reader(replace(Preparation.of_bytes(shape), reading=Reading(**reading)))
+    return Reader(replace(Preparation.of_bytes(shape), reading=Schema(**reading)))
 
 
 ROWS = reader_of((3,), **COLUMNS)

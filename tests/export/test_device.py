@@ -20,7 +20,7 @@ from fewbytes import storage
 from fewbytes.device_model import load_device_model
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 from tests.parity import run_litert
 from tests.toolchains import fleet_of
 
@@ -162,7 +162,7 @@ def test_class_names_never_reach_the_c_source(tmp_path):
 
 
 def test_the_export_says_what_firmware_must_feed(tmp_path):
-    reading = Reading(window=4, width=3, header=("t", "*/ x", "{y}"), unused=(0,), rate_hz=62.5)
+    reading = Schema(window=4, width=3, header=("t", "*/ x", "{y}"), unused=(0,), rate_hz=62.5)
     preparation = replace(Preparation.of_bytes((4, 2)), reading=reading)
     report = write_device_folder(replace(random_encoder(8, 2), preparation=preparation), tmp_path)
     summary = _summary(report | {"profile": "d2", "out": "here"})

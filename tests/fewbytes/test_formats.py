@@ -13,7 +13,7 @@ from fewbytes.files import cbor, wav
 from fewbytes.files.listing import File, role_of
 from fewbytes.files.matlab import open_matlab
 from fewbytes.files.recordings import cut, cut_blocks, read_recording
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 from tests import data_files
 
 RNG = np.random.default_rng(0)
@@ -95,7 +95,7 @@ def test_a_damaged_file_is_read_or_named(tmp_path, suffix):
             if suffix == "mat":
                 [array.read() for array in open_matlab(File(str(path))).values()]
             else:
-                list(read_recording(File(str(path)), Reading(width=3)))
+                list(read_recording(File(str(path)), Schema(width=3)))
         except UserError as error:
             assert str(path) in str(error)
             refused += 1
@@ -116,5 +116,5 @@ def test_names_say_their_part():
 
 
 def test_a_reading_survives_json():
-    reading = Reading((4, 2), label="a", ignore=("b",), header=("a", "b"), label_at=0, rate_hz=0.5)
-    assert Reading.from_json(reading.to_json()) == reading
+    reading = Schema((4, 2), label="a", ignore=("b",), header=("a", "b"), label_at=0, rate_hz=0.5)
+    assert Schema.from_json(reading.to_json()) == reading

@@ -13,7 +13,7 @@ from benchmarks.synthetic import encoder_for, noise_windows
 from fewbytes.errors import UserError
 from fewbytes.front_ends.spectrum import LEVEL_BITS, MAX_FRAME, logarithm
 from fewbytes.preparation import Preparation
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 from train.fitting.front_ends.spectrum import plan_spectrum
 from train.scaling import choose_preparation
 
@@ -121,7 +121,7 @@ def test_only_a_sound_that_changes_is_cut_into_slices(swells, x_shape):
 
 def test_it_survives_json_and_every_setting_is_in_the_tag():
     windows = noise_windows((300, 2), "float32")
-    preparation = replace(choose_preparation(windows, spectrum=True), reading=Reading(window=300))
+    preparation = replace(choose_preparation(windows, spectrum=True), reading=Schema(window=300))
     again = Preparation.from_json(json.loads(json.dumps(preparation.to_json())))
     np.testing.assert_array_equal(again(windows), preparation(windows))
     assert again.reading == preparation.reading

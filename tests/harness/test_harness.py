@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 
 from export.server import export_server
 from fewbytes.errors import UserError
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 from harness import measure as measure_module
 from harness.__main__ import main
 from harness.comparison import compare_profiles
@@ -91,7 +91,7 @@ def test_another_test_set_of_any_size(digits_fleet, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("reading", "least", "most"), [(Reading(), 60, 60), (Reading(window=8), 2, 6)]
+    ("reading", "least", "most"), [(Schema(), 60, 60), (Schema(window=8), 2, 6)]
 )
 def test_a_run_of_wrong_windows_widens_the_interval(reading, least, most, monkeypatch):
     monkeypatch.setattr(measure_module, "MAX_TIMED_SAMPLES", 10)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 from harness.radios import RADIOS
 from harness.report import write_plot, write_report
 from harness.report.classes import confusion
@@ -72,7 +72,7 @@ def test_nothing_about_a_radio_is_called_measured(tmp_path):
 
 def test_names_stay_text(tmp_path):
     names = ("<b>Tom & Jerry</b>", '" hidden="', "</style><marquee>", "{{ 7 * 7 }}", "größe 熊")
-    reading = Reading(width=5, header=names)
+    reading = Schema(width=5, header=names)
     page = page_of(made_up_fleet((5,), names, reading=reading), tmp_path, title="<marquee>")
     assert set(names) <= set(page.texts)
     assert "marquee" not in page.tags and "hidden" not in dict(page.attributes)
@@ -83,7 +83,7 @@ def test_names_stay_text(tmp_path):
     [
         ({"classes": 1000, "d": range(1, 101), "samples": 3000}, "8 of 100 profiles"),
         ({"shape": (224, 224, 3), "d": (4, 16), "samples": 12}, "224x224x3, scaled down"),
-        ({"shape": (125, 3), "reading": Reading(window=125)}, "3 channels from top to bottom"),
+        ({"shape": (125, 3), "reading": Schema(window=125)}, "3 channels from top to bottom"),
         ({"shape": (512,), "spectrum": True}, "bands of the spectrum"),
         ({"shape": (1,), "classes": 2, "d": (1,), "samples": 1}, "No other projection"),
         ({"d": (None,)}, "Send 64 bytes"),
@@ -100,7 +100,7 @@ def test_a_row_of_w_is_drawn_the_right_way_up():
     weights[0, 1, 7] = 127
     rows = draw_weights(weights.reshape(1, -1), made_up_fleet((6, 10)).preparation)
     assert np.argwhere(opacity(rows.pictures[0])).tolist() == [[1, 7]]
-    window = made_up_fleet((6, 10), reading=Reading(window=6)).preparation
+    window = made_up_fleet((6, 10), reading=Schema(window=6)).preparation
     strip = draw_weights(weights.reshape(1, -1), window).pictures[0]
     assert np.argwhere(opacity(strip)).tolist() == [[7, 1]]
 

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 from tests.data_files import again, text_of, written
 from train.data import copies, splits, windows
 from train.data.datasets import from_arrays, load_dataset
-from train.data.readers.job import Job, Recording
+from train.data.readers.load import DataLoad, Recording
 from train.fleet import Samples
 
 
@@ -72,9 +72,9 @@ def test_the_recordings_of_one_speaker_stay_together():
         for who in range(8)
         for take in range(4)
     ]
-    train, test = windows.hold_out(recordings, job := Job("", Reading(window=5)), 0)
+    train, test = windows.hold_out(recordings, load := DataLoad("", Schema(window=5)), 0)
     assert len(test) == 8 and {r.group for r in train}.isdisjoint(r.group for r in test)
-    cut = windows.training_windows(train, job)
+    cut = windows.training_windows(train, load)
     assert_whole(cut.groups, np.rint(cut.x[:, 0] / 100))
 
 

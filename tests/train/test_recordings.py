@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewbytes.errors import UserError
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 from tests.data_files import (
     again,
     assert_edge_agrees,
@@ -22,7 +22,7 @@ from tests.data_files import (
 )
 from train.data import windows
 from train.data.datasets import load_dataset
-from train.data.readers.job import Job, Recording
+from train.data.readers.load import DataLoad, Recording
 from train.data.splits import stratified_folds
 
 RNG = np.random.default_rng(0)
@@ -174,12 +174,12 @@ def test_no_reading_is_on_both_sides_of_any_split(lengths, window, stride, seed)
         Recording(1000 * at + np.arange(length)[:, None], str(label))
         for at, (label, length) in enumerate(flat)
     ]
-    job = Job("", Reading(window=window, stride=stride))
-    kept, held = windows.hold_out(recordings, job, seed)
-    train = windows.training_windows(kept, job)
+    load = DataLoad("", Schema(window=window, stride=stride))
+    kept, held = windows.hold_out(recordings, load, seed)
+    train = windows.training_windows(kept, load)
     assert (np.diff(train.x) == 1).all() and len(train.y.names) == len(lengths)
     if held:
-        test = windows.testing_windows(held, job)
+        test = windows.testing_windows(held, load)
         assert not np.isin(train.x, test.x).any()
         for at in np.intersect1d(train.x // 1000, test.x // 1000):
             assert len(lengths[flat[at][0]]) == 1

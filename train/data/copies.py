@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 
 Prints = NDArray[np.uint64]
 
@@ -87,7 +87,7 @@ def _run_prints(readings: NDArray[Any], length: int) -> Prints:
     return prints
 
 
-def share_found(wanted: NDArray[Any], x: NDArray[Any], reading: Reading | None = None) -> float:
+def share_found(wanted: NDArray[Any], x: NDArray[Any], reading: Schema | None = None) -> float:
     """The share of the wanted samples that x holds too. Windows may be cut at other places."""
     if is_coarse(x):
         return 0

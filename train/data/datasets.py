@@ -13,12 +13,12 @@ from fewbytes.errors import UserError
 from fewbytes.files.arrays import unfold
 from fewbytes.files.columns import list_names
 from fewbytes.preparation import Preparation, describe_shape, require_finite
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 from train.data import copies, splits, windows
 from train.data.downloads import locate
 from train.data.labels import Labels, lookalikes, refuse_measurements
 from train.data.readers import read_parts
-from train.data.readers.job import Job, LabelledArray, Part, Parts, Recording, require_size
+from train.data.readers.load import DataLoad, LabelledArray, Part, Parts, Recording, require_size
 from train.fleet import Samples
 
 DIGITS = "digits"  # the source of the data set that ships inside scikit-learn
@@ -32,7 +32,7 @@ class Dataset:
     test: Samples | None
     classes: tuple[str, ...]
     source: str | None = None  # DIGITS or an absolute path, if it can be read again
-    reading: Reading = field(default_factory=Reading)
+    reading: Schema = field(default_factory=Schema)
     notes: tuple[str, ...] = ()  # how the files were understood
 
     def describe(self) -> str:
@@ -131,7 +131,7 @@ def _untested(
     if len(classes := labels.classes()) < 2:
         raise UserError(f"The data has one class only, {classes[0]!r}; add samples of another.")
     whole = _grouped(Samples(x, labels.numbered(classes)), found, is_cut=is_cut)
-    return Dataset(whole, None, classes, reading=Reading(shape=x.shape[1:]).settled())
+    return Dataset(whole, None, classes, reading=Schema(shape=x.shape[1:]).settled())
 
 
 def _with_given_test(data: Dataset, found: LabelledArray) -> Dataset:
@@ -167,57 +167,57 @@ def from_arrays(
     return _held_out(data, found, seed) if hold_out else data
 
 
-def _read(path: Path | None, job: Job) -> Parts:
+def _read(path: Path | None, load: DataLoad) -> Parts:
     if path is None:
         from sklearn.datasets import load_digits
 
-        job.refuse("pictures", "label", "ignore", "columns", "window")
+        load.refuse("pictures", "label", "ignore", "columns", "window")
         digits = load_digits()
         parts: Parts = {"train": LabelledArray(digits.images.astype(np.uint8), digits.target)}
     else:
-        parts = read_parts(path, job)
-    if job.is_first and (job.reading.label or job.reading.width):
-        _require_class_labels(next(iter(parts.values())), job)
+        parts = read_parts(path, load)
+    if load.is_first and (load.schema.label or load.schema.width):
+        _require_class_labels(next(iter(parts.values())), load)
     for role, part in parts.items():
         if isinstance(part, LabelledArray):
-            parts[role] = replace(part, x=unfold(part.x, job.reading))
+            parts[role] = replace(part, x=unfold(part.x, load.schema))
         else:
-            parts[role] = windows.long_enough(part, job)
+            parts[role] = windows.long_enough(part, load)
     return parts
 
 
-def _require_class_labels(part: Part, job: Job) -> None:
+def _require_class_labels(part: Part, load: DataLoad) -> None:
     if isinstance(part, LabelledArray):
-        refuse_measurements(Labels.of(part.y, len(part.x)).names, len(part.x), job.path)
-    elif job.reading.label_at is not None:
+        refuse_measurements(Labels.of(part.y, len(part.x)).names, len(part.x), load.path)
+    elif load.schema.label_at is not None:
         rows = sum(len(recording.readings) for recording in part)
-        refuse_measurements([*{recording.label for recording in part}], rows, job.path)
+        refuse_measurements([*{recording.label for recording in part}], rows, load.path)
 
 
-def _as_tested(part: Part, job: Job) -> LabelledArray:
-    return part if isinstance(part, LabelledArray) else windows.testing_windows(part, job)
+def _as_tested(part: Part, load: DataLoad) -> LabelledArray:
+    return part if isinstance(part, LabelledArray) else windows.testing_windows(part, load)
 
 
-def _load(path: Path | None, job: Job, seed: int, *, hold_out: bool) -> Dataset:
-    parts = _read(path, job)
+def _load(path: Path | None, load: DataLoad, seed: int, *, hold_out: bool) -> Dataset:
+    parts = _read(path, load)
     train, test = parts["train"], parts.get("test")
     hold_out = hold_out and test is None
     if isinstance(train, LabelledArray):
-        data = _untested(train, job.reading.shape)
+        data = _untested(train, load.schema.shape)
         if hold_out:
             data = _held_out(data, train, seed)
     else:
-        train, held = windows.hold_out(train, job, seed) if hold_out else (train, [])
-        data = _untested(windows.training_windows(train, job), job.reading.shape, is_cut=True)
+        train, held = windows.hold_out(train, load, seed) if hold_out else (train, [])
+        data = _untested(windows.training_windows(train, load), load.schema.shape, is_cut=True)
         if held:
-            tested = _labelled(_as_tested(held, job), data.classes, data.reading.shape)
+            tested = _labelled(_as_tested(held, load), data.classes, data.reading.shape)
             data = replace(data, test=tested)
-    reading = replace(job.reading, shape=data.reading.shape, held_out=hold_out).settled()
+    reading = replace(load.schema, shape=data.reading.shape, held_out=hold_out).settled()
     if data.test:
         reading = replace(reading, test_digest=copies.digest(data.test.x))
     source = DIGITS if path is None else str(path.resolve())
-    data = replace(data, source=source, reading=reading, notes=(*job.notes, *data.notes))
-    return _with_given_test(data, _as_tested(test, job)) if test else data
+    data = replace(data, source=source, reading=reading, notes=(*load.notes, *data.notes))
+    return _with_given_test(data, _as_tested(test, load)) if test else data
 
 
 def load_dataset(
@@ -247,7 +247,7 @@ def load_dataset(
         raise UserError(
             "--order says how flat rows fill a shape; give rows or columns, and --shape."
         )
-    asked = Reading(
+    asked = Schema(
         shape=tuple(shape or ()),
         order=order,
         label=None if label is None else str(label),
@@ -259,14 +259,14 @@ def load_dataset(
     if test is not None:
         test = locate(test)
     wanted = ("train", "test") if test is None else ("train",)
-    job = Job("The default data" if path is None else str(path), asked, wanted, progress)
-    data = _load(None if path is None else locate(path), job, seed, hold_out=test is None)
+    load = DataLoad("The default data" if path is None else str(path), asked, wanted, progress)
+    data = _load(None if path is None else locate(path), load, seed, hold_out=test is None)
     if test is None:
         return data
-    job = Job(str(test), data.reading, ("test",), progress)
-    found = _as_tested(_read(Path(test), job)["test"], job)
+    load = DataLoad(str(test), data.reading, ("test",), progress)
+    found = _as_tested(_read(Path(test), load)["test"], load)
     return _with_given_test(
-        replace(data, notes=tuple(dict.fromkeys((*data.notes, *job.notes)))), found
+        replace(data, notes=tuple(dict.fromkeys((*data.notes, *load.notes)))), found
     )
 
 
@@ -295,18 +295,18 @@ def read_again(
     reading, shape = preparation.reading, preparation.shape
     part: Part
     if isinstance(source, tuple):
-        job, part = Job("The data", reading), LabelledArray(_as_array(source[0]), source[1])
+        load, part = DataLoad("The data", reading), LabelledArray(_as_array(source[0]), source[1])
     else:
         path = None if source == DIGITS else locate(source)
-        job = Job(str(source), reading, (role if seed is None else "train",))
+        load = DataLoad(str(source), reading, (role if seed is None else "train",))
         if seed is not None:
-            data = _load(path, job, seed, hold_out=reading.held_out)
+            data = _load(path, load, seed, hold_out=reading.held_out)
             if not (samples := data.train if role == "train" else data.test):
                 raise UserError(f"Nothing of {source} is held out; give test samples of their own.")
             return replace(samples, y=Labels([*data.classes], samples.y).numbered(classes))
-        part = next(iter(_read(path, job).values()))
+        part = next(iter(_read(path, load).values()))
     if role == "test":
-        return _labelled(_as_tested(part, job), classes, shape)
+        return _labelled(_as_tested(part, load), classes, shape)
     if isinstance(part, LabelledArray):
         samples = _grouped(_labelled(part, classes, shape), part)
         if not without:
@@ -315,7 +315,7 @@ def read_again(
             return _without_test(samples, without)
         each = samples.x.reshape(len(samples), reading.window, -1)  # windows that were cut already
         part = [Recording(x, classes[y]) for x, y in zip(each, samples.y, strict=True)]
-    if without and not (part := windows.without_test(part, without.x, job)):
+    if without and not (part := windows.without_test(part, without.x, load)):
         return without.take(np.arange(0))
-    found = windows.training_windows(part, job)
+    found = windows.training_windows(part, load)
     return _grouped(_labelled(found, classes, shape), found, is_cut=True)

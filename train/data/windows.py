@@ -11,25 +11,25 @@ from fewbytes.errors import UserError
 from fewbytes.files.recordings import cut
 from train.data import copies, splits
 from train.data.labels import Labels
-from train.data.readers.job import Job, LabelledArray, Recording, require_size
+from train.data.readers.load import DataLoad, LabelledArray, Recording, require_size
 
 _BLOCKS = 5  # into which a class's only recording is cut, for validation
 _ENOUGH_WINDOWS, _ENOUGH_VALUES = 4096, 1 << 24
 _MOST_OVERLAP = 8  # windows that share a reading, unless a stride is asked for
 
 
-def long_enough(recordings: list[Recording], job: Job) -> list[Recording]:
-    window = job.reading.window or 1
+def long_enough(recordings: list[Recording], load: DataLoad) -> list[Recording]:
+    window = load.schema.window or 1
     kept = [recording for recording in recordings if len(recording.readings) >= window]
     lost = {recording.label for recording in recordings} - {recording.label for recording in kept}
-    if lost and ("train" in job.wanted or not kept):
+    if lost and ("train" in load.wanted or not kept):
         longest = max(len(r.readings) for r in recordings if r.label == min(lost))
         raise UserError(
-            f"The longest recording of class {min(lost)!r} in {job.path} has {longest:,} readings, "
+            f"The longest recording of class {min(lost)!r} in {load.path} has {longest:,} readings, "
             f"and a window {window:,}; give a smaller --window, or longer recordings."
         )
     if short := len(recordings) - len(kept):
-        job.notes.append(f"{short:,} recordings are shorter than a window, and are left out.")
+        load.notes.append(f"{short:,} recordings are shorter than a window, and are left out.")
     return kept
 
 
@@ -50,10 +50,10 @@ def _are_alone(recordings: list[Recording], groups: NDArray[np.int64]) -> list[b
 
 
 def hold_out(
-    recordings: list[Recording], job: Job, seed: int
+    recordings: list[Recording], load: DataLoad, seed: int
 ) -> tuple[list[Recording], list[Recording]]:
     """Whole recordings for the test or, of a class's only one, the end."""
-    window, groups = job.reading.window or 1, _groups(recordings)
+    window, groups = load.schema.window or 1, _groups(recordings)
     y = np.unique([recording.label for recording in recordings], return_inverse=True)[1]
     held = splits.held_out(y, seed, groups, np.array([len(r.readings) for r in recordings]))
     are_alone = _are_alone(recordings, groups)
@@ -68,22 +68,24 @@ def hold_out(
             (test if is_held else train).append(recording)
     if held.any():
         named = None if recordings[0].group is None else np.array([r.group for r in recordings])
-        job.notes += splits.describe(held, groups, "recordings", named)
+        load.notes += splits.describe(held, groups, "recordings", named)
     if test and any(are_alone):
-        job.notes.append(
+        load.notes.append(
             "A class with only one recording is tested on the end of it, so the error is "
             "optimistic; record each class several times if you can."
         )
     return train, test
 
 
-def without_test(recordings: list[Recording], test: NDArray[Any], job: Job) -> list[Recording]:
+def without_test(
+    recordings: list[Recording], test: NDArray[Any], load: DataLoad
+) -> list[Recording]:
     """What is left beside these test windows. A group that is mostly in them goes altogether."""
-    window, groups = job.reading.window or 1, _groups(recordings)
+    window, groups = load.schema.window or 1, _groups(recordings)
     found = copies.tested_readings([recording.readings for recording in recordings], test, window)
     tested = np.bincount(groups, [is_tested.sum() for is_tested, _ in found])
     telling = np.bincount(groups, [(~is_usual).sum() for _, is_usual in found])
-    is_test = tested > telling / 2 * min(1, window / job.reading.step)
+    is_test = tested > telling / 2 * min(1, window / load.schema.step)
     left = []
     for recording, group, (is_tested, _) in zip(recordings, groups, found, strict=True):
         if not is_test[group]:
@@ -111,9 +113,9 @@ def _windows(
     )
 
 
-def testing_windows(recordings: list[Recording], job: Job) -> LabelledArray:
+def testing_windows(recordings: list[Recording], load: DataLoad) -> LabelledArray:
     """As a device cuts them."""
-    return _windows(recordings, job.reading.window or 1, job.reading.step)
+    return _windows(recordings, load.schema.window or 1, load.schema.step)
 
 
 def _blocks(recording: Recording, window: int, stride: int) -> list[Recording]:
@@ -125,9 +127,9 @@ def _blocks(recording: Recording, window: int, stride: int) -> list[Recording]:
     return [Recording(part, recording.label) for part in np.split(recording.readings, starts)]
 
 
-def training_windows(recordings: list[Recording], job: Job) -> LabelledArray:
+def training_windows(recordings: list[Recording], load: DataLoad) -> LabelledArray:
     """With no stride asked for, few windows are made more by overlapping them."""
-    window, stride = job.reading.window or 1, job.reading.stride
+    window, stride = load.schema.window or 1, load.schema.stride
     if not stride:
         wanted = min(_ENOUGH_WINDOWS, _ENOUGH_VALUES // (window * recordings[0].readings.shape[1]))
         overlap = 1
@@ -147,10 +149,10 @@ def training_windows(recordings: list[Recording], job: Job) -> LabelledArray:
         blocks += own
         block_groups += [_BLOCKS * group + at for at in range(len(own))]
     if any(len(recording.readings) > window for recording in recordings):
-        rate_hz, step = job.reading.rate_hz, job.reading.step
+        rate_hz, step = load.schema.rate_hz, load.schema.step
         duration = f" ({1000 * window / rate_hz:.4g} ms at {rate_hz:g} Hz)" if rate_hz else ""
         denser = f", and every {stride:,} in the training part" if stride != step else ""
-        job.notes.append(
+        load.notes.append(
             f"A window is {window:,} readings{duration}; one starts every {step:,}{denser}."
         )
     return _windows(blocks, window, stride, np.array(block_groups))

@@ -21,46 +21,46 @@ from fewbytes.files.columns import (
     with_columns,
 )
 from fewbytes.files.listing import File, role_of
-from train.data.readers.job import Job, LabelledArray, Parts, join_arrays
+from train.data.readers.load import DataLoad, LabelledArray, Parts, join_arrays
 from train.data.readers.tables import describe_columns
 
 _is_place = re.compile(r"(?i)first|last|-1|\d+").fullmatch
 
 
-def _from_matrix(matrix: NDArray[Any], job: Job) -> LabelledArray:
+def _from_matrix(matrix: NDArray[Any], load: DataLoad) -> LabelledArray:
     """An array that has its labels in one of its columns."""
-    reading = job.reading
+    reading = load.schema
     if matrix.ndim != 2:
-        raise UserError(f"{job.path} has no columns, as it is not a matrix; give other labels.")
+        raise UserError(f"{load.path} has no columns, as it is not a matrix; give other labels.")
     if not reading.width:
         present = range(matrix.shape[1])
-        at = find_column(reading.label or "", (), present, job.path)
-        unused = asked_unused(reading, (), present, job.path, set())
-        job.reading = with_columns(reading, (), len(present), at, unused, job.path)
-        job.notes += [f"The label is column {at + 1}, as asked.", describe_columns(job.reading)]
-    used, label_at = match_columns(job.reading, (), matrix.shape[1], job.path)
+        at = find_column(reading.label or "", (), present, load.path)
+        unused = asked_unused(reading, (), present, load.path, set())
+        load.schema = with_columns(reading, (), len(present), at, unused, load.path)
+        load.notes += [f"The label is column {at + 1}, as asked.", describe_columns(load.schema)]
+    used, label_at = match_columns(load.schema, (), matrix.shape[1], load.path)
     if label_at is None:
-        raise UserError(f"{job.path} has no label column; give it the training data's.")
+        raise UserError(f"{load.path} has no label column; give it the training data's.")
     return LabelledArray(matrix.take(used, axis=1), matrix[:, label_at])
 
 
 def _pair_up(
-    shapes: Mapping[str, tuple[int, ...]], read: Callable[[str], NDArray[Any]], job: Job
+    shapes: Mapping[str, tuple[int, ...]], read: Callable[[str], NDArray[Any]], load: DataLoad
 ) -> Parts:
-    job.refuse("arrays of whole samples", "window")
-    asked = job.reading
+    load.refuse("arrays of whole samples", "window")
+    asked = load.schema
     in_column = asked.label not in shapes and _is_place(asked.label or "")
-    if job.is_first and not in_column:
-        job.refuse("arrays of whole samples", "columns")
+    if load.is_first and not in_column:
+        load.refuse("arrays of whole samples", "columns")
         for key in (asked.label, *asked.ignore):
             if key and key not in shapes:
-                raise UserError(f"{job.path} has no {key!r}; give one of {list_names([*shapes])}.")
+                raise UserError(f"{load.path} has no {key!r}; give one of {list_names([*shapes])}.")
 
     def rows(key: str, role: str) -> LabelledArray:
-        if in_column and (job.is_first or asked.width in shapes[key][1:]):
-            return _from_matrix(read(key), job)
-        labels = label_key(shapes, key, asked, job.path)
-        job.notes.append(f"The {role} samples are {key}, and their labels {labels}.")
+        if in_column and (load.is_first or asked.width in shapes[key][1:]):
+            return _from_matrix(read(key), load)
+        labels = label_key(shapes, key, asked, load.path)
+        load.notes.append(f"The {role} samples are {key}, and their labels {labels}.")
         x, y = read(key), read(labels)
         if y.ndim == 2 and len(y) not in (len(x), x.shape[-1]):
             y = y.T
@@ -68,26 +68,26 @@ def _pair_up(
             x = np.moveaxis(x, -1, 0)
         return LabelledArray(x, y)
 
-    by_role = {role: [key] for role, key in sample_keys(shapes, asked, job.path).items()}
+    by_role = {role: [key] for role, key in sample_keys(shapes, asked, load.path).items()}
     return {
         role: join_arrays([rows(key, role if len(by_role) > 1 else "file's") for key in keys])
-        for role, keys in job.choose(by_role).items()
+        for role, keys in load.choose(by_role).items()
     }
 
 
-def _pair_stored(arrays: Mapping[str, Stored], job: Job) -> Parts:
+def _pair_stored(arrays: Mapping[str, Stored], load: DataLoad) -> Parts:
     shapes = {key: array.shape for key, array in arrays.items()}
-    return _pair_up(shapes, lambda key: arrays[key].read(), job)
+    return _pair_up(shapes, lambda key: arrays[key].read(), load)
 
 
-def read_npz(file: File, job: Job) -> Parts:
-    return _pair_stored(open_npz(file), job)
+def read_npz(file: File, load: DataLoad) -> Parts:
+    return _pair_stored(open_npz(file), load)
 
 
-def read_array_files(files: Sequence[File], job: Job) -> Parts:
+def read_array_files(files: Sequence[File], load: DataLoad) -> Parts:
     """IDX or .npy files that lie together, as if they were the keys of an .npz."""
     found = {"_".join(file.parts).removesuffix(".gz").removesuffix(".npy"): file for file in files}
-    return _pair_stored({key.replace(".", "-"): open_array(f) for key, f in found.items()}, job)
+    return _pair_stored({key.replace(".", "-"): open_array(f) for key, f in found.items()}, load)
 
 
 def _labels_beside(path: Path) -> Path | None:
@@ -103,19 +103,19 @@ def _labels_beside(path: Path) -> Path | None:
     return found[0] if len(found) == 1 else None
 
 
-def read_npy(file: File, job: Job) -> Parts:
-    job.refuse("samples in an array", "window")
-    label, path, role = job.reading.label or "", Path(file.path), job.wanted[0]
+def read_npy(file: File, load: DataLoad) -> Parts:
+    load.refuse("samples in an array", "window")
+    label, path, role = load.schema.label or "", Path(file.path), load.wanted[0]
     labels = None if file.member else _labels_beside(path)
-    if _is_place(label) or (job.reading.width and not labels):
-        return {role: _from_matrix(open_array(file).read(), job)}
-    job.refuse("samples in an array", "columns", "ignore")
-    if label and job.is_first:
+    if _is_place(label) or (load.schema.width and not labels):
+        return {role: _from_matrix(open_array(file).read(), load)}
+    load.refuse("samples in an array", "columns", "ignore")
+    if label and load.is_first:
         if not Path(label).is_file():
             raise UserError(f"{label} does not exist; give --label an .npy, first or last.")
         is_beside, labels = labels and labels.samefile(label), Path(label)
         kept = None if is_beside else os.path.relpath(label, path.parent)
-        job.reading = replace(job.reading, label=kept)
+        load.schema = replace(load.schema, label=kept)
     elif label and role == "train" and (path.parent / label).is_file():
         labels = path.parent / label
     if not labels:
@@ -125,7 +125,7 @@ def read_npy(file: File, job: Job) -> Parts:
             f"if they are a column, or save the two as {name.replace('y', 'x', 1)}.npy and "
             f"{name}.npy."
         )
-    job.notes.append(f"The labels of {path.name} are in {labels.name}.")
+    load.notes.append(f"The labels of {path.name} are in {labels.name}.")
     return {role: LabelledArray(open_array(file).read(), open_array(File(str(labels))).read())}
 
 
@@ -138,7 +138,7 @@ def _from_matlab(value: Any) -> NDArray[Any]:
     return np.char.rstrip(array) if array.dtype.kind == "U" else array  # rows of text are padded
 
 
-def read_matlab(file: File, job: Job) -> Parts:
+def read_matlab(file: File, load: DataLoad) -> Parts:
     from scipy import io
 
     with file.open() as stream:
@@ -156,11 +156,11 @@ def read_matlab(file: File, job: Job) -> Parts:
             else:
                 values[key] = value
     shapes = {key: np.shape(value) for key, value in values.items()}
-    parts = _pair_up(shapes, lambda key: _from_matlab(values[key]), job)
+    parts = _pair_up(shapes, lambda key: _from_matlab(values[key]), load)
     is_flat = any(isinstance(part, LabelledArray) and part.x.ndim == 2 for part in parts.values())
-    if job.is_first and is_flat and len(job.reading.shape) > 1 and not job.reading.order:
-        job.reading = replace(job.reading, order="columns")
-        job.notes.append(
+    if load.is_first and is_flat and len(load.schema.shape) > 1 and not load.schema.order:
+        load.schema = replace(load.schema, order="columns")
+        load.notes.append(
             "Each sample fills its shape column by column, as in MATLAB; "
             "--order rows is the other way."
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fewbytes.errors import UserError
 from fewbytes.files.columns import list_names
 from fewbytes.files.listing import File, role_of
-from train.data.readers.job import Job
+from train.data.readers.load import DataLoad
 
 IMPULSE_LIST = "info.labels"
 _SAMPLE_KINDS = ("picture", "wav", "impulse", "table", "npy", "text")  # ties go to the earlier
@@ -31,7 +31,7 @@ def _part_of(folder: str) -> str | None:
     return role_of(bare) if bare.isalpha() and (len(bare) > 3 or bare == "val") else None
 
 
-def _from_impulse_lists(lists: list[File], files: list[File], job: Job) -> ByRole:
+def _from_impulse_lists(lists: list[File], files: list[File], load: DataLoad) -> ByRole:
     by_place = {file.parts: file for file in files}
     found: ByRole = {}
     depth, unlabelled = min(len(file.parts) for file in lists), 0
@@ -57,10 +57,10 @@ def _from_impulse_lists(lists: list[File], files: list[File], job: Job) -> ByRol
         except (KeyError, TypeError, AttributeError):
             raise UserError(f"{listing.path} is not Edge Impulse's list; export again.") from None
     if not found:
-        raise UserError(f"{job.path} has no sample with one class; label them and export again.")
-    job.notes.append(f"It is an Edge Impulse export, with its classes in {IMPULSE_LIST}.")
+        raise UserError(f"{load.path} has no sample with one class; label them and export again.")
+    load.notes.append(f"It is an Edge Impulse export, with its classes in {IMPULSE_LIST}.")
     if unlabelled:
-        job.notes.append(f"{unlabelled:,} of its files have no class, and are left out.")
+        load.notes.append(f"{unlabelled:,} of its files have no class, and are left out.")
     return found
 
 
@@ -75,13 +75,13 @@ def _class_depth(places: set[tuple[str, ...]]) -> int:
     return depth
 
 
-def _from_places(files: list[File], job: Job) -> ByRole | None:
+def _from_places(files: list[File], load: DataLoad) -> ByRole | None:
     kinds = Counter(file.kind for file in files if len(file.parts) > 1)
     if kinds["text"] and any(kinds[kind] >= kinds["text"] / 2 for kind in _SAMPLE_KINDS[:-1]):
         del kinds["text"]  # notes or annotations
     if not kinds[kind := max(_SAMPLE_KINDS, key=kinds.__getitem__)]:
         return None
-    if kind in ("table", "text") and (job.reading.label or job.reading.label_at is not None):
+    if kind in ("table", "text") and (load.schema.label or load.schema.label_at is not None):
         return None  # a column has the classes, and the folders are days or people
     chosen = [file for file in files if len(file.parts) > 1 and file.kind == kind]
     deepest = {file.parts[:-1] for file in chosen}
@@ -100,7 +100,7 @@ def _from_places(files: list[File], job: Job) -> ByRole | None:
             if (role := _part_of(place[0])) and len(place) > 1:
                 meanings[folder] = role, place[1]
         if not meanings:
-            return _from_names(chosen, job)
+            return _from_names(chosen, load)
     elif all(len(place) > 1 and _part_of(place[1]) for place in places.values()):
         meanings = {f: (_part_of(place[1]) or "", place[0]) for f, place in places.items()}
     else:
@@ -110,13 +110,13 @@ def _from_places(files: list[File], job: Job) -> ByRole | None:
         if meaning := meanings.get(file.parts[:-1]):
             found.setdefault(meaning[0], []).append(Labelled(file, meaning[1]))
     labels = {entry.label for entries in found.values() for entry in entries}
-    if len(labels) == 1 and "train" in job.wanted and kind in ("table", "text", "npy"):
+    if len(labels) == 1 and "train" in load.wanted and kind in ("table", "text", "npy"):
         return None  # a folder that only wraps tables or arrays
-    job.notes.append("Each folder is a class.")
+    load.notes.append("Each folder is a class.")
     return found
 
 
-def _from_names(files: list[File], job: Job) -> ByRole | None:
+def _from_names(files: list[File], load: DataLoad) -> ByRole | None:
     """Edge Impulse's older exports: training/CLASS.ID.json."""
     if not all(file.name.count(".") > 1 for file in files):
         return None
@@ -124,18 +124,18 @@ def _from_names(files: list[File], job: Job) -> ByRole | None:
     for file in files:
         entry = Labelled(file, file.name.partition(".")[0])
         found.setdefault(_part_of(file.parts[-2]) or "train", []).append(entry)
-    job.notes.append("Each file's class is its name up to the first dot, as Edge Impulse has it.")
+    load.notes.append("Each file's class is its name up to the first dot, as Edge Impulse has it.")
     return found
 
 
-def label_files(files: list[File], job: Job) -> dict[str, list[Labelled]] | None:
+def label_files(files: list[File], load: DataLoad) -> dict[str, list[Labelled]] | None:
     """The wanted parts' files, or None if neither folders nor a list give them classes."""
     lists = [file for file in files if file.parts[-1] == IMPULSE_LIST]
-    found = _from_impulse_lists(lists, files, job) if lists else _from_places(files, job)
+    found = _from_impulse_lists(lists, files, load) if lists else _from_places(files, load)
     if not found:
         return None
     taken = {entry.file.path for entries in found.values() for entry in entries}
     if not lists and (left := [f for f in files if f.path not in taken and f.kind]):
         names = list_names(["/".join(file.parts) for file in left], 4)
-        job.notes.append(f"Left out, as of another kind or in no class: {names} ({len(left):,}).")
-    return job.choose(found)
+        load.notes.append(f"Left out, as of another kind or in no class: {names} ({len(left):,}).")
+    return load.choose(found)

@@ -9,20 +9,20 @@ from fewbytes.files import pictures
 from fewbytes.preparation import describe_shape
 from train.data.labels import Labels
 from train.data.readers.classes import ByRole, Labelled
-from train.data.readers.job import Job, LabelledArray, Parts, require_size
+from train.data.readers.load import DataLoad, LabelledArray, Parts, require_size
 
 _SIDE = 64  # unless a shape is asked for, its square bounds the pixels: each costs flash
 _SURVEYED = 64
 
 
-def _survey(entries: list[Labelled], job: Job) -> None:
+def _survey(entries: list[Labelled], load: DataLoad) -> None:
     """Choose the shape and the depth from some pictures of every class."""
     some = {entry.label: entry for entry in entries}
     looks = []
     for entry in (*entries[:: 1 + len(entries) // _SURVEYED], *some.values()):
         with entry.file.open() as stream:
             looks.append(pictures.look_at(stream, entry.file.path, _SIDE))
-    shape = job.reading.shape
+    shape = load.schema.shape
     if not shape:
         height, width = (
             int(np.median(side)) for side in zip(*(k.size for k in looks), strict=True)
@@ -31,20 +31,20 @@ def _survey(entries: list[Labelled], job: Job) -> None:
         shape = (max(1, round(height * shrink)), max(1, round(width * shrink)))
         shape += (3,) if any(look.has_colour for look in looks) else ()
         if any(look.size != shape[:2] for look in looks):
-            job.notes.append(
+            load.notes.append(
                 f"The pictures are resized to {describe_shape(shape)}; --shape gives another size."
             )
     is_deep = pictures.picture_shape(shape)[2] == 1 and all(look.is_deep for look in looks)
-    job.reading = replace(job.reading, shape=shape, full_scale=0xFFFF if is_deep else None)
+    load.schema = replace(load.schema, shape=shape, full_scale=0xFFFF if is_deep else None)
 
 
-def read_pictures(by_role: ByRole, job: Job) -> Parts:
-    job.refuse("pictures", "label", "ignore", "columns", "window", "order")
-    if job.is_first:
-        _survey(next(iter(by_role.values())), job)
-    shape, is_deep = job.reading.shape, (job.reading.full_scale or 0) > 255
+def read_pictures(by_role: ByRole, load: DataLoad) -> Parts:
+    load.refuse("pictures", "label", "ignore", "columns", "window", "order")
+    if load.is_first:
+        _survey(next(iter(by_role.values())), load)
+    shape, is_deep = load.schema.shape, (load.schema.full_scale or 0) > 255
     parts: Parts = {}
-    with job.bar(sum(map(len, by_role.values())), " pictures") as bar:
+    with load.bar(sum(map(len, by_role.values())), " pictures") as bar:
         for role, entries in by_role.items():
             require_size(len(entries), math.prod(shape))
             x = np.empty((len(entries), *shape), np.uint16 if is_deep else np.uint8)

@@ -23,15 +23,15 @@ from fewbytes.preparation import describe_shape
 from fewbytes.projection import MAX_FEATURES
 from train.data.readers.bulk import narrowed
 from train.data.readers.classes import ByRole, Labelled
-from train.data.readers.job import Job, LabelledArray, Parts, Recording, require_size
+from train.data.readers.load import DataLoad, LabelledArray, Parts, Recording, require_size
 from train.data.readers.tables import describe_columns
 
 _SURVEYED = 8  # tables, all of which must show a column to be a clock
 
 
-def _survey(files: list[File], job: Job) -> None:
+def _survey(files: list[File], load: DataLoad) -> None:
     """Choose the channels, and note the rate and the units."""
-    reading, first = job.reading, files[0]
+    reading, first = load.schema, files[0]
     header: tuple[str, ...] = ()
     unasked, blank = set(), []
     if first.kind == "wav":
@@ -65,24 +65,24 @@ def _survey(files: list[File], job: Job) -> None:
         unasked |= {*texts, *labels}
     present = [at for at in range(width) if at not in blank]
     unused = asked_unused(reading, header, present, first.path, unasked) | set(blank)
-    job.reading = with_columns(reading, header, width, None, unused, first.path)
+    load.schema = with_columns(reading, header, width, None, unused, first.path)
     if header or unused:
-        job.notes.append(describe_columns(job.reading, blank))
+        load.notes.append(describe_columns(load.schema, blank))
 
 
-def _whole_window(recordings: list[Recording], job: Job) -> int:
+def _whole_window(recordings: list[Recording], load: DataLoad) -> int:
     """With no window given, recordings of one length are the samples."""
     lengths = [len(recording.readings) for recording in recordings]
     least, most = min(lengths), max(lengths)
     are_many = len(recordings) > len({recording.label for recording in recordings})
     if least == most and are_many and 0 < recordings[0].readings.size <= MAX_FEATURES:
-        job.notes.append("Each recording is one sample; --window cuts them into shorter ones.")
+        load.notes.append("Each recording is one sample; --window cuts them into shorter ones.")
         return least
     span = f"{least:,}" if least == most else f"{least:,} to {most:,}"
     typical = int(np.median(lengths))
     example = min(512, 1 << max(0, typical.bit_length() - 2))
     raise UserError(
-        f"{job.path} holds recordings of {span} readings; "
+        f"{load.path} holds recordings of {span} readings; "
         f"say how many make a sample, as with --window {example}."
     )
 
@@ -101,33 +101,33 @@ def _read_samples(entries: list[Labelled]) -> LabelledArray:
     )
 
 
-def read_recordings(by_role: ByRole, job: Job) -> Parts:
+def read_recordings(by_role: ByRole, load: DataLoad) -> Parts:
     files = [entry.file for entry in next(iter(by_role.values()))]
-    if files[0].kind == "npy" and not job.reading.window:
-        job.refuse("a sample in each file", "label", "ignore", "columns")
+    if files[0].kind == "npy" and not load.schema.window:
+        load.refuse("a sample in each file", "label", "ignore", "columns")
         return {role: _read_samples(entries) for role, entries in by_role.items()}
-    job.refuse("recordings in their classes", "label", "order")
-    if not job.reading.width:
-        _survey(files, job)
+    load.refuse("recordings in their classes", "label", "order")
+    if not load.schema.width:
+        _survey(files, load)
     parts: dict[str, list[Recording]] = {role: [] for role in by_role}
     total, last, readings = 0, None, np.empty(0)
-    with job.bar(sum(map(len, by_role.values())), " recordings") as bar:
+    with load.bar(sum(map(len, by_role.values())), " recordings") as bar:
         for role, entries in by_role.items():
             for entry in entries:
                 if entry.file is not last:
-                    last, blocks = entry.file, [np.empty((0, len(job.reading.used)), np.uint8)]
-                    for block in read_recording(entry.file, job.reading):
+                    last, blocks = entry.file, [np.empty((0, len(load.schema.used)), np.uint8)]
+                    for block in read_recording(entry.file, load.schema):
                         blocks.append(narrowed(block) if block.dtype == np.float64 else block)
                         if (total := total + block.size) > MAX_READINGS:
                             require_size(total // block.shape[1], block.shape[1])
                     readings = np.concatenate(blocks)
                 parts[role].append(Recording(readings[entry.span or slice(None)], entry.label))
                 bar.update()
-    if job.is_first and not job.reading.window:
+    if load.is_first and not load.schema.window:
         everything = [recording for part in parts.values() for recording in part]
-        job.reading = replace(job.reading, window=_whole_window(everything, job))
-    elif not job.reading.window:  # the training data was arrays, whose first axis is time
-        job.reading = replace(
-            job.reading, window=math.prod(job.reading.shape) // len(job.reading.used)
+        load.schema = replace(load.schema, window=_whole_window(everything, load))
+    elif not load.schema.window:  # the training data was arrays, whose first axis is time
+        load.schema = replace(
+            load.schema, window=math.prod(load.schema.shape) // len(load.schema.used)
         )
     return dict(parts)

@@ -20,15 +20,22 @@ from fewbytes.files.columns import (
 from fewbytes.files.listing import File
 from fewbytes.files.table_cells import Cells, describe_column
 from fewbytes.files.table_layout import Table, is_number
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 from train.data.labels import Labels, join_labels, require_classes
 from train.data.readers.bulk import parse_pieces
 from train.data.readers.clock import time_order
-from train.data.readers.job import Job, LabelledArray, Parts, Recording, join_arrays, require_size
 from train.data.readers.label_column import ask_for_label, infer_label
+from train.data.readers.load import (
+    DataLoad,
+    LabelledArray,
+    Parts,
+    Recording,
+    join_arrays,
+    require_size,
+)
 
 
-def describe_columns(reading: Reading, blank: Sequence[int] = ()) -> str:
+def describe_columns(reading: Schema, blank: Sequence[int] = ()) -> str:
     blank = [at for at in blank if at == reading.width - 1]  # a separator that ends each line
     names = f" ({list_names(reading.column_names)})" if reading.header else ""
     unused = [describe_column(reading.header, at) for at in reading.unused if at not in blank]
@@ -37,8 +44,8 @@ def describe_columns(reading: Reading, blank: Sequence[int] = ()) -> str:
     return f"The readings are in {count:,} column{'s' * (count > 1)}{names}{left_out}."
 
 
-def _choose_columns(table: Table, job: Job) -> None:
-    reading, header, path = job.reading, table.header, table.file.path
+def _choose_columns(table: Table, load: DataLoad) -> None:
+    reading, header, path = load.schema, table.header, table.file.path
     present = [at for at in range(table.width) if at not in table.blank_columns]
     unasked = bookkeeping_columns(table, is_recording=bool(reading.window))
     unused = asked_unused(reading, header, present, path, unasked)
@@ -52,22 +59,22 @@ def _choose_columns(table: Table, job: Job) -> None:
         if label_at in asked and len(asked) < len(candidates):
             raise ask_for_label(table)
     unused |= set(table.blank_columns)
-    job.reading = with_columns(reading, header, table.width, label_at, unused, path)
+    load.schema = with_columns(reading, header, table.width, label_at, unused, path)
     layout = "a header" if header else "no header"
-    job.notes.append(
+    load.notes.append(
         f"{table.file.name} has {layout}, and its label is {describe_column(header, label_at)} "
         f"of {len(present):,}, {reason}."
     )
-    job.notes.append(describe_columns(job.reading, table.blank_columns))
+    load.notes.append(describe_columns(load.schema, table.blank_columns))
 
 
-def _read_cells(cells: Cells, job: Job) -> LabelledArray:
+def _read_cells(cells: Cells, load: DataLoad) -> LabelledArray:
     pieces, labels, count = [], [], 0
-    with job.bar(cells.table.file.size, "B") as bar:
+    with load.bar(cells.table.file.size, "B") as bar:
         for characters, (x, names, index) in parse_pieces(cells):
             count += len(x)
             require_classes(len(set(names)))
-            if not job.reading.window or count * len(cells.used) > MAX_READINGS:
+            if not load.schema.window or count * len(cells.used) > MAX_READINGS:
                 require_size(count, len(cells.used))
             if len(x):
                 pieces.append(x)
@@ -81,7 +88,7 @@ def _read_cells(cells: Cells, job: Job) -> LabelledArray:
     return LabelledArray(joined, join_labels(labels))
 
 
-def _require_plausible(labels: Labels, table: Table, job: Job) -> None:
+def _require_plausible(labels: Labels, table: Table, load: DataLoad) -> None:
     """What only the whole table can show about a label that nobody named."""
     counts = np.bincount(labels.index)
     if len(counts) > max(2, len(labels.index) / 2) and all(map(is_number, labels.names)):
@@ -95,18 +102,18 @@ def _require_plausible(labels: Labels, table: Table, job: Job) -> None:
         )
 
 
-def _read_table(file: File, job: Job) -> LabelledArray:
-    table = read_layout(file, job.reading)
-    is_inferred = not job.reading.width and not job.reading.label
-    if not job.reading.width:
-        _choose_columns(table, job)
-    used, label_at = match_columns(job.reading, table.header, table.width, file.path, table)
+def _read_table(file: File, load: DataLoad) -> LabelledArray:
+    table = read_layout(file, load.schema)
+    is_inferred = not load.schema.width and not load.schema.label
+    if not load.schema.width:
+        _choose_columns(table, load)
+    used, label_at = match_columns(load.schema, table.header, table.width, file.path, table)
     if label_at is None:
         raise UserError(f"{file.path} has no label column; give it the training data's.")
-    rows = _read_cells(Cells(table, used, label_at), job)
+    rows = _read_cells(Cells(table, used, label_at), load)
     if is_inferred:
-        _require_plausible(Labels.of(rows.y, len(rows.x)), table, job)
-    if job.reading.window:
+        _require_plausible(Labels.of(rows.y, len(rows.x)), table, load)
+    if load.schema.window:
         return rows
     return replace(rows, in_time=time_order(table, {*used, label_at}, len(rows.x)))
 
@@ -117,14 +124,14 @@ def _runs(rows: LabelledArray) -> list[Recording]:
     return [Recording(rows.x[a:b], labels.names[labels.index[a]]) for a, b in pairwise(cuts)]
 
 
-def read_tables(by_role: Mapping[str, Sequence[File]], job: Job) -> Parts:
+def read_tables(by_role: Mapping[str, Sequence[File]], load: DataLoad) -> Parts:
     parts: Parts = {}
-    for role, files in job.choose(by_role).items():
-        tables = [_read_table(file, job) for file in files]
-        if job.reading.window:
+    for role, files in load.choose(by_role).items():
+        tables = [_read_table(file, load) for file in files]
+        if load.schema.window:
             parts[role] = [run for rows in tables for run in _runs(rows)]
         else:
             parts[role] = join_arrays(tables)
-    if job.reading.window:
-        job.notes.append("Each run of rows with one label is a recording.")
+    if load.schema.window:
+        load.notes.append("Each run of rows with one label is a recording.")
     return parts

@@ -5,7 +5,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Reading:
+class Schema:
     # What the user may ask for. A column is a name, "first", "last" or a number from 1.
     shape: tuple[int, ...] = ()  # of one raw sample
     order: str | None = None  # "rows" or "columns": how a file's flat sample fills the shape
@@ -42,12 +42,12 @@ class Reading:
         """Of those, if the training data had a header."""
         return [self.header[at] for at in self.used] if self.header else []
 
-    def settled(self) -> "Reading":
+    def settled(self) -> "Schema":
         return replace(self, is_settled=True)
 
     def to_json(self) -> dict[str, Any]:
         """The fields that are not at their defaults."""
-        defaults = asdict(Reading())
+        defaults = asdict(Schema())
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in asdict(self).items()
@@ -55,7 +55,7 @@ class Reading:
         }
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Reading":
+    def from_json(cls, fields: dict[str, Any]) -> "Schema":
         values: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in fields.items()

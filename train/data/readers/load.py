@@ -11,7 +11,7 @@ from tqdm import tqdm
 from fewbytes.errors import UserError
 from fewbytes.files.arrays import MAX_READINGS
 from fewbytes.projection import MAX_FEATURES
-from fewbytes.reading import Reading
+from fewbytes.schema import Schema
 from train.data.labels import Labels, join_labels
 from train.progress import progress_bar
 
@@ -68,9 +68,9 @@ def join_arrays(pieces: Sequence[LabelledArray]) -> LabelledArray:
 
 
 @dataclass(eq=False)
-class Job:
+class DataLoad:
     path: str
-    reading: Reading  # the readers add what they find
+    schema: Schema  # the readers add what they find
     wanted: tuple[str, ...] = ("train", "test")
     progress: bool = False
     notes: list[str] = field(default_factory=list)  # what was understood, in sentences
@@ -78,7 +78,7 @@ class Job:
     @property
     def is_first(self) -> bool:
         """Whether this is the data that decides the reading."""
-        return not self.reading.is_settled
+        return not self.schema.is_settled
 
     def choose(self, by_role: Mapping[str, Sequence[T]]) -> dict[str, list[T]]:
         """The wanted parts. Training validates by itself, so a validation part joins another."""
@@ -96,7 +96,7 @@ class Job:
     def refuse(self, what: str, *options: str) -> None:
         """An option that means nothing for this data shows that it was misunderstood."""
         for option in options:
-            if self.is_first and getattr(self.reading, option):
+            if self.is_first and getattr(self.schema, option):
                 raise UserError(
                     f"{self.path} holds {what}, which take no --{option}; leave it out."
                 )
