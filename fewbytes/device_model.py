@@ -11,14 +11,33 @@ from numpy.typing import NDArray
 from fewbytes import storage
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
+from fewbytes.front_ends.trigger import EventCutter
 from fewbytes.preparation import Preparation
-from fewbytes.projection import from_arrays
+from fewbytes.projection import Projection, from_arrays
 
 VERSION = 1
 MANIFEST = "device.json"
 ARRAYS = "model.npz"
 TFLITE = "model.tflite"  # uint8 [1, m] in, uint8 [1, d] out: the projection and nothing else
 _SELFTEST = ("selftest_inputs", "selftest_outputs", "selftest_raw", "selftest_prepared")
+
+
+def trigger_checksum(encoder: Encoder, raw: NDArray[Any]) -> int:
+    """Of what the trigger makes of a raw sample after a steady pre-roll, or 0 with no trigger.
+
+    The firmware's self-test computes the same.
+    """
+    preparation, projection = encoder.preparation, encoder.projection
+    if not (trigger := preparation.trigger):
+        return 0
+    cutter, readings = EventCutter(trigger), raw.reshape(-1, preparation.channels)
+    events = cutter.feed(np.pad(readings, ((trigger.pre_roll, 0), (0, 0)), "edge"))
+    checksum = (cutter.detector.energy or 0) + (cutter.detector.floor or 0)
+    for start, window in events:
+        checksum += start * preparation.channels + window.size
+        if isinstance(projection, Projection):
+            checksum += int(projection.accumulate(preparation(window[None]))[0, 0])
+    return checksum % 2**32
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +47,7 @@ class DeviceModel:
     selftest_outputs: NDArray[np.uint8]  # [k, d], before packing
     selftest_raw: NDArray[Any]  # [1, raw_count], synthetic
     selftest_prepared: NDArray[np.uint8]  # [1, m]
+    selftest_trigger: int = 0  # the trigger's checksum of selftest_raw
 
     def selftest(
         self, project: Callable[[NDArray[np.uint8]], NDArray[np.uint8]], name: str
@@ -39,6 +59,7 @@ class DeviceModel:
             outputs.size
             and np.array_equal(outputs, self.selftest_outputs)
             and np.array_equal(prepared, self.selftest_prepared)
+            and trigger_checksum(self.encoder, self.selftest_raw) == self.selftest_trigger
         ):
             raise UserError(
                 f"Profile {self.encoder.name} failed its self-test on {name}; export it again."
@@ -57,6 +78,7 @@ def save_device_model(model: DeviceModel, folder: Path, report: dict[str, Any]) 
         "report": report,
         "classes": encoder.classes,
         "preparation": encoder.preparation.to_json(),
+        "selftest_trigger": model.selftest_trigger,
     }
     storage.write_json(folder / MANIFEST, "device", VERSION, manifest)
     arrays: dict[str, Any] = encoder.projection.arrays()
@@ -79,4 +101,5 @@ def load_device_model(folder: Path) -> DeviceModel:
         )
         if encoder.tag != manifest["tag"]:
             raise UserError(f"The weights in {folder} do not match their tag; export them again.")
-        return DeviceModel(encoder, *(arrays[name] for name in _SELFTEST))
+        selftest = {name: arrays[name] for name in _SELFTEST}
+    return DeviceModel(encoder, **selftest, selftest_trigger=manifest.get("selftest_trigger", 0))

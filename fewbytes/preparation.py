@@ -100,8 +100,14 @@ class Preparation:
 
     @property
     def channels(self) -> int:
-        """Of the signal that the front ends take."""
-        return len(self.low)
+        """Of the signal that the trigger and the front ends take."""
+        return len(self.trigger.shifts if self.trigger else self.low)
+
+    @property
+    def signal(self) -> Signal:
+        """A raw sample, as they see it."""
+        time, value_bytes = self.raw_count // self.channels, np.dtype(self.kind).itemsize
+        return Signal(time, self.channels, value_bytes, self.kind == "float32")
 
     @cached_property
     def scaling(self) -> Scaling | None:
@@ -114,8 +120,7 @@ class Preparation:
     @cached_property
     def stages(self) -> list[tuple[FrontEnd, Signal]]:
         """Each front end, with the signal that reaches it."""
-        time, value_bytes = self.raw_count // self.channels, np.dtype(self.kind).itemsize
-        stages, signal = [], Signal(time, self.channels, value_bytes)
+        stages, signal = [], self.signal
         for front_end in self.front_ends:
             stages.append((front_end, signal))
             time, *channels = front_end.output_shape(signal)
@@ -137,18 +142,23 @@ class Preparation:
 
     @cached_property
     def costs(self) -> Costs:
-        """Of the scaling and all the front ends."""
-        scaling = self.scaling.costs if self.scaling else Costs()
-        return sum((front_end.costs(signal) for front_end, signal in self.stages), scaling)
+        """Of the trigger, the scaling and all the front ends."""
+        parts = [front_end.costs(signal) for front_end, signal in self.stages]
+        parts += [self.trigger.costs(self.signal)] if self.trigger else []
+        return sum(parts, self.scaling.costs if self.scaling else Costs())
 
     @property
     def flash_bytes(self) -> int:
         return self.costs.flash_bytes
 
+    def describe_parts(self) -> list[str]:
+        """The trigger and each front end, for people."""
+        return [part.describe() for part in (self.trigger, *self.front_ends) if part]
+
     def describe_front_ends(self) -> str:
         """One line for people."""
-        settings = [front_end.describe() for front_end in self.front_ends]
-        return "; ".join([*settings, f"W takes {self.m:,} bytes."])
+        line = "; ".join([*self.describe_parts(), f"W takes {self.m:,} bytes."])
+        return line[0].upper() + line[1:]
 
     @property
     def spectrum(self) -> Any:

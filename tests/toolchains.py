@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 from benchmarks.kernels import cores
-from benchmarks.synthetic import random_encoder
+from benchmarks.synthetic import encoder_for, random_encoder
 from fewbytes.packet import build_packet
 from fewbytes.packing import pack
-from tests.parity.probes import ordinary_inputs
+from fewbytes.projection import Projection
+from tests.parity.probes import ordinary_inputs, raw_inputs
 from train.fleet import Fleet, Profile
 from train.model.architecture import ClassifierSpec
 
@@ -38,6 +39,14 @@ def call(*command, **options):
     done = subprocess.run(command, capture_output=True, timeout=120, **options)
     assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
     return done.stdout
+
+
+def compiled_constant_bytes(source, core):
+    need(*core.missing_tools)
+    compiled = source.with_suffix(".o")
+    call(*core.compiler, "-O0", "-fdata-sections", "-c", source, "-o", compiled)
+    sections = call(core.binutil("size"), "-A", compiled).decode()
+    return sum(map(int, re.findall(r"^\.(?:ro)?data\S* +(\d+)", sections, re.MULTILINE)))
 
 
 def encoder_of(projection, bits=8):
@@ -85,6 +94,30 @@ def check_projection(encoder, folder, x=None, **options):
     return answers
 
 
+def telling(preparation, windows, most_rows=1024):
+    """An encoder, and raw samples for it that include the worst.
+
+    Each z adds a few bytes of x up, less their mean, so that a change of one step shows.
+    """
+    rows = min(preparation.m, max(16, 30_000 // preparation.m), most_rows)
+    weights = 2 * (np.arange(preparation.m) % rows == np.arange(rows)[:, None]).astype(np.int8)
+    bias = 256 - weights @ preparation(windows).mean(axis=0)
+    if rows == preparation.m:
+        bias[:] = 0  # z is x
+    projection = Projection(weights, bias.astype(np.int32), np.full(rows, 2, np.int32))
+    encoder = replace(encoder_for(preparation), projection=projection)
+    return encoder, np.concatenate([windows[:3].reshape(3, -1), raw_inputs(preparation)])
+
+
+def check_front_ends(encoder, raw, folder, *build):
+    """Streamed and one front end at a time, in pieces that start and end all over the sample."""
+    sizes = (1, 7, 64, 1000, 33)
+    requests = [cores.request(row, sizes[n % 5], n % 4) for n, row in enumerate(raw)]
+    answers = answers_of(encoder, folder, requests, *build)
+    assert_answers(answers, encoder, encoder.preparation(raw))
+    return answers
+
+
 def assert_selftest_notices(place, core, folder):
     """Change the digit that this pattern captures in the library, which must then refuse to run."""
     source = folder / "src/profile.c"
@@ -96,17 +129,21 @@ def assert_selftest_notices(place, core, folder):
         cores.run(core, program, b"")
 
 
-def avr_answers(encoder, folder, requests, buffer_readings):
-    """The same on a simulated ATmega328P: a 16-bit int, 2 KB of RAM, flash apart from data."""
+def on_an_avr(encoder, folder, sensed, buffer_readings, driver="driver.c"):
+    """What a simulated ATmega328P writes: it has a 16-bit int, 2 KB of RAM, and flash apart."""
     need("avr-gcc", "simavr")
     cores.write_profile(encoder, "portable", folder)
-    (folder / "samples.inc").write_text(",".join(map(str, b"".join(requests))))
+    (folder / "samples.inc").write_text(",".join(map(str, sensed)))
     board = str(Path(__file__).with_name("avr_board.c"))
     core = cores.Core(("avr-gcc", "-mmcu=atmega328p"), (f"-I{folder}", board, "-lm"), ())
-    program = cores.build(core, folder, ["-Os", f"-DBUFFER_READINGS={buffer_readings}"])
+    program = cores.build(core, folder, ["-Os", f"-DBUFFER_READINGS={buffer_readings}"], driver)
     command = ["simavr", "-m", "atmega328p", "-f", "16000000", program]
     log = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
-    output = bytes.fromhex("".join(re.findall("<(..)>", log.stdout + log.stderr)))
+    return bytes.fromhex("".join(re.findall("<(..)>", log.stdout + log.stderr))), program
+
+
+def avr_answers(encoder, folder, requests, buffer_readings):
+    output, program = on_an_avr(encoder, folder, b"".join(requests), buffer_readings)
     answers = cores.parse_answers(output, encoder)
     assert len(answers) == len(requests)
     return answers, program

@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 from export.device.targets import TARGETS
@@ -46,10 +45,14 @@ def main() -> None:
     parser.add_argument("--d", type=int, nargs="+", help="values in a payload")
     parser.add_argument("--target", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--spectrum", action="store_true", help="count the log spectrum instead")
+    parser.add_argument(
+        "--front-ends", action="store_true", help="count the filters and the trigger instead"
+    )
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     args = parser.parse_args()
-    if args.spectrum and (args.m or args.d):
-        parser.error("--spectrum counts its own windows, without --m or --d")
+    is_before_w = args.spectrum or args.front_ends
+    if is_before_w and (args.m or args.d):
+        parser.error("--spectrum and --front-ends count their own windows, without --m or --d")
     shapes = _SHAPES
     if args.m or args.d:
         shapes = list(itertools.product(args.m or [1024], args.d or [6, 20]))
@@ -57,23 +60,26 @@ def main() -> None:
         parser.error("the emulated boards hold m up to 4,096, d up to 256 and m × d up to 200,000")
 
     from benchmarks.kernels.cores import CORES
+    from benchmarks.kernels.front_ends import CHAINS, SPECTRA, measure_front_ends
     from benchmarks.kernels.measure import measure
-    from benchmarks.kernels.spectra import WINDOWS, measure_spectrum
-    from benchmarks.synthetic import noise_windows, random_encoder
+    from benchmarks.synthetic import random_encoder
 
     runs = [(target, core) for target, core in _RUNS if target in args.target]
     if missing := sorted({tool for _, core in runs for tool in CORES[core].missing_tools}):
         raise UserError(f"This needs {', '.join(missing)}; install the packages that .ci/run does.")
-    if args.spectrum:
-        # The portable and both Cortex-M0 targets have the same spectrum.
-        runs = [run for run in runs if run[0] not in ("portable", "cortex-m0-small")] or runs[:1]
-        jobs = [partial(measure_spectrum, noise_windows(*w), *r) for w in WINDOWS for r in runs]
-    else:
-        jobs = [partial(measure, random_encoder(m, d), *run) for m, d in shapes for run in runs]
-    cli.note(f"Building and tracing {len(jobs)} kernels.")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(lambda job: job(), jobs))
-    for result in () if args.spectrum else results:
+        if is_before_w:
+            # The portable and both Cortex-M0 targets have the same front ends.
+            runs = [r for r in runs if r[0] not in ("portable", "cortex-m0-small")] or runs[:1]
+            cases = [make() for make in SPECTRA * args.spectrum + CHAINS * args.front_ends]
+            cli.note(f"Building and tracing {len(cases) * len(runs)} exports.")
+            parts = [pool.submit(measure_front_ends, case, *r) for case in cases for r in runs]
+            results = [row for job in parts for row in job.result()]
+        else:
+            cli.note(f"Building and tracing {len(shapes) * len(runs)} kernels.")
+            jobs = [pool.submit(measure, random_encoder(*s), *r) for s in shapes for r in runs]
+            results = [job.result() for job in jobs]
+    for result in () if is_before_w else results:
         result["cmsis_nn_recorded"] = _CMSIS_NN.get((result["core"], result["m"], result["d"]))
     print(json.dumps({"results": results}) if args.json else _table(results))
 

@@ -1,5 +1,6 @@
 """Builds driver.c around an export, and runs it on this machine or under QEMU."""
 
+import itertools
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -80,16 +81,32 @@ def parse_answers(output: bytes, encoder: Encoder) -> NDArray[np.void]:
     return np.frombuffer(output, np.dtype(fields))
 
 
+def in_pieces(readings: NDArray[Any], sizes: Sequence[int]) -> bytes:
+    """A stream for listener.c, in pieces of these sizes by turns."""
+    flat, pieces, turns = readings.ravel(), [], itertools.cycle(sizes)
+    while len(flat):
+        piece, flat = np.split(flat, [next(turns)])
+        pieces.append(len(piece).to_bytes(2, "little") + piece.tobytes())
+    return b"".join(pieces)
+
+
+def parse_events(output: bytes, encoder: Encoder) -> NDArray[np.void]:
+    fields = [("end", "<u4"), ("stack_words", "u1"), ("z", "u1", (encoder.d,))]
+    return np.frombuffer(output, np.dtype(fields))
+
+
 def write_profile(
     encoder: Encoder, target: str, folder: Path, max_flash: int | None = None
 ) -> None:
     write_c_library(encoder, folder, target, "profile", b"\0", max_flash)
 
 
-def build(core: Core, folder: Path, flags: Sequence[str] = ("-O2",)) -> Path:
-    """Link the driver with the export named `profile` in this folder."""
+def build(
+    core: Core, folder: Path, flags: Sequence[str] = ("-O2",), driver: str = "driver.c"
+) -> Path:
+    """Link a driver with the export named `profile` in this folder."""
     program = folder / "driver.elf"
-    sources = [HERE / "driver.c", folder / "src/profile.c", folder / "src/profile_selftest.c"]
+    sources = [HERE / driver, folder / "src/profile.c", folder / "src/profile_selftest.c"]
     includes = [f"-I{folder / 'src'}", f"-I{BOARD}"]
     compiler = [*core.compiler, *STRICT, *flags, *includes]
     subprocess.run([*compiler, *sources, *core.link, "-o", program], check=True)

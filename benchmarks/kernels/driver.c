@@ -4,31 +4,15 @@
  * answer  = finished (1 byte) | stack used, in words (1 byte) | z | packet
  *
  * With piece 0 the sample is M bytes, projected whole from that offset into an aligned buffer.
- * Otherwise it is raw readings, streamed that many at a time. With a spectrum, an odd offset
- * makes the whole of x first and then projects it.
+ * Otherwise it is raw readings, streamed that many at a time. With front ends, an odd offset
+ * runs each one alone on the whole output of the one before.
  */
 #include "board.h"
 #include "profile.h"
+#include "stack.h"
 
 #ifndef BUFFER_READINGS
 #define BUFFER_READINGS (PROFILE_M > 1024 ? PROFILE_M : 1024)
-#endif
-
-#if defined __ARM_ARCH_PROFILE && __ARM_ARCH_PROFILE == 'M'
-#define PAINT 0xa5c3e187
-#define PAINTED_WORDS 255
-#define MEASURE_STACK(most, call)                              \
-    do {                                                       \
-        volatile uint32_t *top;                                \
-        int words = PAINTED_WORDS;                             \
-        __asm__ volatile("mov %0, sp" : "=r"(top));            \
-        for (int i = 1; i <= words; i++) top[-i] = PAINT;      \
-        call;                                                  \
-        while (words > most && top[-words] == PAINT) words--;  \
-        most = (uint8_t)words;                                 \
-    } while (0)
-#else
-#define MEASURE_STACK(most, call) call
 #endif
 
 static union {
@@ -37,14 +21,18 @@ static union {
     profile_reading readings[BUFFER_READINGS + 16];
 } buffer;
 static profile_stream stream;
-#ifdef PROFILE_HAS_SPECTRUM
-static uint8_t x[PROFILE_M];
-#endif
-#ifdef PROFILE_HAS_FRONT_END
+#if defined PROFILE_HAS_FRONT_END || defined PROFILE_HAS_TRIGGER
 #define SCRATCH &stream
 #else
 #define SCRATCH
 #endif
+
+/* Goes on to the next piece, unless this front end's bytes are whole and become the next one's inputs. */
+#define ALONE(stage, bytes)                                                     \
+    static uint8_t stage##_x[bytes];                                            \
+    if (!profile_##stage##_feed(&stream.stage, inputs, count, stage##_x))       \
+        continue;                                                               \
+    inputs = stage##_x, count = bytes
 
 int main(void)
 {
@@ -66,10 +54,22 @@ int main(void)
                 size_t count = left < piece ? (size_t)left : piece;
                 left -= (uint32_t)count;
                 sensor_read(readings, count * sizeof *readings);
-#ifdef PROFILE_HAS_SPECTRUM
+#ifdef PROFILE_HAS_FRONT_END
                 if (request[0] % 2) {
-                    if (profile_spectrum_feed(&stream.spectrum, readings, count, x))
-                        profile_feed_bytes(&stream, x, PROFILE_M);
+                    const void *inputs = readings;
+#ifdef PROFILE_HAS_SPECTRUM
+                    ALONE(spectrum, PROFILE_SPECTRUM_BYTES);
+#endif
+#ifdef PROFILE_HAS_RELATIVE
+                    ALONE(relative, PROFILE_RELATIVE_BYTES);
+#endif
+#ifdef PROFILE_HAS_FIXED_FILTERS
+                    ALONE(fixed_filters, PROFILE_FIXED_FILTERS_BYTES);
+#endif
+#ifdef PROFILE_HAS_LEARNED_FILTERS
+                    ALONE(learned_filters, PROFILE_LEARNED_FILTERS_BYTES);
+#endif
+                    profile_feed_bytes(&stream, inputs, count);
                     continue;
                 }
 #endif

@@ -44,6 +44,13 @@ def traced(core: cores.Core, program: Path, requests: bytes) -> tuple[bytes, dic
     return output, calls
 
 
+def cycles_of(core_name: str, addresses: list[int], program: Path) -> int | None:
+    if core_name not in MODELLED_CORES:
+        return None
+    objdump = cores.CORES[core_name].binutil("objdump")
+    return model_cycles(core_name, addresses, _output(objdump, "-d", "--no-show-raw-insn", program))
+
+
 def code_bytes(core: cores.Core, folder: Path) -> int:
     """All the code of profile.c: projection, streaming and packets."""
     compiled = folder / "profile.o"
@@ -67,10 +74,6 @@ def measure(encoder: Encoder, target: str, core_name: str) -> dict[str, Any]:
         if not np.array_equal(answers["z"], projection(np.array([x, x]))):
             raise AssertionError(f"{target} on {core_name} differs from the reference.")
         whole = calls["profile_project"]
-        cycles = None
-        if core_name in MODELLED_CORES:
-            listing = _output(core.binutil("objdump"), "-d", "--no-show-raw-insn", program)
-            cycles = model_cycles(core_name, whole, listing)
         return {
             "target": target,
             "core": core_name,
@@ -78,7 +81,7 @@ def measure(encoder: Encoder, target: str, core_name: str) -> dict[str, Any]:
             "d": projection.d,
             "instructions": len(whole),
             "streamed_instructions": sum(len(calls[name]) for name in _STREAMING),
-            "modelled_cycles": cycles,
+            "modelled_cycles": cycles_of(core_name, whole, program),
             "code_bytes": code_bytes(core, folder),
             "stack_bytes": 4 * int(answers["stack_words"].max()) or None,  # Cortex-M only
             "weight_bytes": kernel.weight_bytes,

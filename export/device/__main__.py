@@ -21,11 +21,14 @@ def _summary(report: dict[str, Any]) -> str:
     if "front_end_instructions" in report:
         core = " on a Cortex-M0" if report["target"] == "portable" else ""
         lines += [
-            "  front end      {front_end_flash_bytes:,} of that flash and {front_end_ram_bytes:,} "
+            "  before W       {front_end}",
+            "                 {front_end_flash_bytes:,} of that flash and {front_end_ram_bytes:,} "
             "of that RAM, plus up to {front_end_code_bytes:,} bytes of code;",
             "                 about {front_end_instructions:,} instructions a sample"
+            + ", and {quiet_second_instructions:,} a second of quiet"
+            * ("quiet_second_instructions" in report)
             + f"{core} (modelled);",
-            "                 model.tflite takes its {x_bytes:,} bytes, not raw readings",
+            "                 model.tflite takes the {x_bytes:,} bytes that this makes of a sample",
         ]
     lines += [
         "  multiply-adds  {multiply_adds:,} a sample",

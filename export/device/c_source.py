@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -18,6 +19,7 @@ from export.device.targets import PORTABLE, find_target
 from export.device.tflite import arena_bytes
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
+from fewbytes.front_ends.spectrum import MANTISSAS
 from fewbytes.packet import max_samples
 from fewbytes.preparation import describe_shape
 from fewbytes.projection import Projection
@@ -48,6 +50,12 @@ def _assembly(text: str) -> str:
     return "\n".join(lines)
 
 
+def _scoped(text: str) -> str:
+    """C whose macros end with it."""
+    names = re.findall(r"^#define (\w+)", text, re.MULTILINE)
+    return text + "\n" + "".join(f"#undef {name}\n" for name in names)
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -57,7 +65,9 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(literals=_literals, assembly=_assembly, product=math.prod)
+    environment.filters.update(
+        literals=_literals, assembly=_assembly, scoped=_scoped, product=math.prod
+    )
     return environment
 
 
@@ -83,7 +93,7 @@ def write_c_library(
     name: str,
     tflite: bytes,
     max_flash: int | None = None,
-) -> dict[str, int]:
+) -> dict[str, Any]:
     """Write sources whose identifiers all start with name, and return what they cost in memory."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise UserError(
@@ -110,6 +120,9 @@ def write_c_library(
         "reading_type": _READING_TYPES[preparation.kind],
         "scaling": preparation.scaling,
         "front_ends": preparation.front_ends,
+        "trigger": preparation.trigger,
+        "is_large": bool(preparation.front_ends or preparation.trigger),  # of the stream
+        "mantissas": MANTISSAS,
         "quantises": preparation.scaling and not preparation.front_ends,
         "x_shape": describe_shape(preparation.x_shape),
         "is_float": preparation.kind == "float32",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fewbytes.device_model import DeviceModel
+from fewbytes.device_model import DeviceModel, trigger_checksum
 from fewbytes.encoder import Encoder
 from fewbytes.packet import build_packet
 from fewbytes.packing import pack
@@ -39,8 +39,9 @@ def steered_noise(projection: Projection) -> NDArray[np.uint8]:
 
 
 def _eighths(preparation: Preparation) -> NDArray[Any]:
-    """[ranges, 8]: readings about the middle of each range."""
-    low, high = (end.astype(float)[:, None] for end in (preparation.low, preparation.high))
+    """[channels, 8]: readings about the middle of each one's range."""
+    ends = preparation.low, preparation.high
+    low, high = (np.resize(end, preparation.channels).astype(float)[:, None] for end in ends)
     return np.asarray(low + (high - low) * np.linspace(0.37, 0.64, 8), preparation.kind)
 
 
@@ -48,7 +49,7 @@ def _chirp(preparation: Preparation) -> NDArray[Any]:
     """One raw sample, [1, raw_count], with something at every frequency."""
     places = np.arange(preparation.raw_count, dtype=np.uint32)
     noise = places * places * np.uint32(_NOISE_STEP)
-    return np.asarray(_eighths(preparation)[places % len(preparation.low), noise >> 29])[None]
+    return np.asarray(_eighths(preparation)[places % preparation.channels, noise >> 29])[None]
 
 
 def with_selftest(encoder: Encoder) -> DeviceModel:
@@ -60,7 +61,8 @@ def with_selftest(encoder: Encoder) -> DeviceModel:
         noise = _noise(b"x", _STEERED_INPUTS, projection.m)
     inputs = np.concatenate([extremes, noise])
     raw = _chirp(encoder.preparation)
-    return DeviceModel(encoder, inputs, projection(inputs), raw, encoder.preparation(raw))
+    prepared, checksum = encoder.preparation(raw), trigger_checksum(encoder, raw)
+    return DeviceModel(encoder, inputs, projection(inputs), raw, prepared, checksum)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +73,10 @@ class FirmwareSelftest:
     steps: NDArray[np.int32]
     packet: NDArray[np.uint8]
     readings: NDArray[Any]
-    x: NDArray[np.uint8] | None = None
-    chirp_sums: NDArray[np.int32] | None = None
+    x: NDArray[np.uint8]
+    eighths: NDArray[Any]
+    chirp_sums: NDArray[np.int32]
+    trigger_checksum: int
     noise_step: int = _NOISE_STEP
     level: int = _LEVEL
 
@@ -85,14 +89,17 @@ def firmware_selftest(encoder: Encoder) -> FirmwareSelftest:
     x = (noise >> 24 | 1).astype(np.uint8)
     sums = projection.accumulate(x[None])
     packet = build_packet(encoder.tag, 0, pack(sums.astype(np.uint8), encoder.bits).tobytes())
-    expected = sums[0], _LEVEL * projection.divisors, np.frombuffer(packet, np.uint8)
-    if preparation.front_ends:
-        sums = projection.accumulate(preparation(_chirp(preparation)))
-        return FirmwareSelftest(*expected, _eighths(preparation).ravel(), chirp_sums=sums[0])
-    low, high = (
-        np.resize(end, len(x)).astype(float) for end in (preparation.low, preparation.high)
-    )
-    readings = (low + (high - low) * x / 256).astype(preparation.kind)
+    chirp = _chirp(preparation)
+    ends = preparation.low, preparation.high
+    low, high = (np.resize(end, preparation.raw_count).astype(float) for end in ends)
+    readings = (low + (high - low) * np.resize(x, len(low)) / 256).astype(preparation.kind)
     return FirmwareSelftest(
-        *expected, readings[:_READINGS], preparation(readings[None])[0, :_READINGS]
+        sums=sums[0],
+        steps=_LEVEL * projection.divisors,
+        packet=np.frombuffer(packet, np.uint8),
+        readings=readings[:_READINGS],
+        x=preparation(readings[None])[0, :_READINGS],
+        eighths=_eighths(preparation).ravel(),
+        chirp_sums=projection.accumulate(preparation(chirp))[0],
+        trigger_checksum=trigger_checksum(encoder, chirp),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fewbytes.errors import UserError
 
@@ -22,6 +23,18 @@ class Method:
     suits_d: Container[int] = _ANY
 
 
+class Ratios(NamedTuple):
+    """Of a core's instructions to a Cortex-M0's, for each kind that a front end's Costs count."""
+
+    plain: float = 1
+    wide: float = 1
+    packed: float = 1
+    floating: float = 1
+
+
+_AS_ON_AN_M0 = Ratios()
+
+
 @dataclass(frozen=True)
 class Target:
     cores: str  # for people
@@ -29,9 +42,8 @@ class Target:
     flags: str  # of the compiler, for the bare-metal example
     board: str | None  # on which QEMU runs that example; None for no example
     has_wide_product: bool = False  # one instruction multiplies 32 bits by 32 into 64
-    # Both are fitted to the counts of python -m benchmarks.kernels --spectrum.
-    instruction_ratio: float = 1.0  # of a front end here, to the same on a Cortex-M0
-    float_instructions: int = 341  # to scale one float reading; in software on the M0 and M4
+    has_dsp: bool = False  # Arm's extension for two halfwords at a time
+    ratios: Ratios = _AS_ON_AN_M0  # fitted to python -m benchmarks.kernels --front-ends
 
     @property
     def summary(self) -> str:
@@ -78,8 +90,8 @@ TARGETS = {
         "-mcpu=cortex-m4 -mthumb",
         "mps2-an386",
         has_wide_product=True,
-        instruction_ratio=0.585,
-        float_instructions=177,
+        has_dsp=True,
+        ratios=Ratios(0.7, 0.4, 0.3, 0.3),
     ),
     "cortex-m55": Target(
         "Cortex-M55 and M85 with Helium",
@@ -87,8 +99,8 @@ TARGETS = {
         "-mcpu=cortex-m55 -mthumb -mfloat-abi=hard",
         "mps3-an547",
         has_wide_product=True,
-        instruction_ratio=0.615,
-        float_instructions=6,
+        has_dsp=True,
+        ratios=Ratios(0.7, 0.4, 0.3, 0.02),
     ),
     "raspberry-pi": Target(
         "32-bit and 64-bit Arm with NEON",
@@ -96,8 +108,7 @@ TARGETS = {
         "",
         None,
         has_wide_product=True,
-        instruction_ratio=0.52,
-        float_instructions=11,
+        ratios=Ratios(0.6, 0.4, 0.5, 0.02),
     ),
 }
 

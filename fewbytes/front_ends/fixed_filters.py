@@ -4,16 +4,20 @@ After MiniRocket (Dempster, Schmidt and Webb, 2021).
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fewbytes.front_ends.interface import Costs, Signal
+from fewbytes.errors import UserError
+from fewbytes.front_ends.interface import Costs, Signal, in_words
 
 TAPS = 9
 LEVEL_BITS = 16
-_CODE_BYTES, _FOR_AN_OUTPUT, _FOR_A_THRESHOLD, _FOR_A_READING = 900, 60, 9, 30
+_CODE_BYTES = 2000
+_FOR_AN_OUTPUT, _FOR_A_TOTAL, _FOR_NINE_TAPS, _FOR_A_BATCH = 25, 12, 50, 150
+_FOR_A_SHARE, _FOR_A_READING, _FOR_A_MOVE = 80, 40, 6
 
 
 class Kernel(NamedTuple):
@@ -63,12 +67,38 @@ class FixedFilters:
     name: ClassVar[str] = "fixed_filters"
     level_bits: ClassVar[int] = LEVEL_BITS
     keeps_time: ClassVar[bool] = False
+    batch: ClassVar[int] = 64  # instants that the C filters together
 
-    kernels: tuple[
-        Kernel, ...
-    ]  # sorted, so that those which share their nine readings are adjacent
+    kernels: tuple[Kernel, ...]  # sorted, so that those with the same nine readings are adjacent
     thresholds: tuple[tuple[int, ...], ...]  # as many for each kernel, rising
     stride: int = 1
+
+    def __post_init__(self) -> None:
+        if (np.diff(self.thresholds) < 0).any():
+            raise UserError("Each fixed filter's thresholds must rise.")
+
+    @property
+    def reach(self) -> int:
+        return max(kernel.reach for kernel in self.kernels)
+
+    @cached_property
+    def settings(self) -> NDArray[np.unsignedinteger[Any]]:
+        """[kernels, 5]: a channel, a dilation and three taps."""
+        rows = np.array([(channel, dilation, *taps) for channel, dilation, taps in self.kernels])
+        return rows.astype(np.min_scalar_type(rows.max()))
+
+    @cached_property
+    def quartets(self) -> NDArray[np.int32]:
+        """Each kernel's thresholds, padded to whole fours with its last."""
+        padding = (0, 0), (0, -len(self.thresholds[0]) % 4)
+        return np.pad(np.array(self.thresholds, np.int32), padding, "edge")
+
+    def held(self, time: int) -> int:
+        """The instants that the C holds."""
+        return min(time, self.reach + self.batch)
+
+    def count_type(self, time: int) -> np.dtype[Any]:
+        return np.min_scalar_type(max(self.positions(kernel, time) for kernel in self.kernels))
 
     @property
     def counts(self) -> int:
@@ -81,25 +111,41 @@ class FixedFilters:
         return 1, self.counts + signal.channels
 
     def __call__(self, levels: NDArray[Any]) -> NDArray[np.uint8]:
-        rows = [
-            255 * (output > threshold).sum(axis=0, dtype=np.int32) // len(output)
-            for output, own in zip(
-                kernel_outputs(self.kernels, levels, self.stride), self.thresholds, strict=True
-            )
-            for threshold in own
-        ]
-        means = levels.sum(axis=1, dtype=np.int64) // (levels.shape[1] << LEVEL_BITS - 8)
-        return np.concatenate([np.transpose(rows), means], axis=1).astype(np.uint8)[:, None]
+        n, time, channels = levels.shape
+        x = np.empty((self.counts + channels, n), np.uint8)
+        shares = x[: self.counts].reshape(len(self.kernels), len(self.thresholds[0]), n)
+        count_type = self.count_type(time)
+        for at, output in enumerate(kernel_outputs(self.kernels, levels, self.stride)):
+            above = output > self.quartets[at, : shares.shape[1], None, None]
+            counts = above.view(np.uint8).sum(axis=1, dtype=count_type)
+            shares[at] = 255 * counts.astype(np.uint32) // len(output)
+        x[self.counts :] = np.einsum("ntc->cn", levels, dtype=np.int64) // (time << LEVEL_BITS - 8)
+        return x.T[:, None]
 
     def costs(self, signal: Signal) -> Costs:
-        outputs = sum(self.positions(kernel, signal.time) for kernel in self.kernels)
-        held = (1 + max(kernel.reach for kernel in self.kernels)) * signal.channels
+        time, channels, passes = signal.time, signal.channels, self.quartets.shape[1] // 4
+        groups = {kernel[:2]: kernel for kernel in self.kernels}.values()
+        batches = -(-time // self.batch)
+        totals = sum(self.positions(kernel, time) for kernel in groups)
+        # Those totals are summed from nine taps which cannot be had from an earlier one.
+        summed = totals
+        if self.stride == 1:
+            summed = sum(
+                kernel.dilation * (batches - kernel.reach // self.batch) for kernel in groups
+            )
+        outputs = sum(self.positions(kernel, time) for kernel in self.kernels)
+        counts_bytes = self.quartets.size * self.count_type(time).itemsize
         return Costs(
-            flash_bytes=8 * len(self.kernels) + 4 * self.counts,
+            flash_bytes=self.settings.nbytes + self.quartets.nbytes,
             code_bytes=_CODE_BYTES,
-            ram_bytes=2 * (held + self.counts) + 4 * signal.channels + 12,
-            instructions=outputs * (_FOR_AN_OUTPUT + _FOR_A_THRESHOLD * len(self.thresholds[0]))
-            + _FOR_A_READING * signal.time * signal.channels,
+            ram_bytes=in_words(4 + counts_bytes + (5 + 2 * self.held(time)) * channels),
+            plain=_FOR_AN_OUTPUT * passes * outputs
+            + _FOR_A_TOTAL * totals
+            + _FOR_NINE_TAPS * summed
+            + _FOR_A_BATCH * batches * len(self.kernels)
+            + _FOR_A_SHARE * self.counts
+            + _FOR_A_READING * time * channels
+            + _FOR_A_MOVE * self.reach * channels * max(0, batches - 1 - self.reach // self.batch),
         )
 
     def describe(self) -> str:
@@ -110,7 +156,7 @@ class FixedFilters:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "kernels": [[channel, dilation, *taps] for channel, dilation, taps in self.kernels],
+            "kernels": self.settings.tolist(),
             "thresholds": [list(own) for own in self.thresholds],
             "stride": self.stride,
         }

@@ -7,15 +7,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def in_words(size: int) -> int:
+    """Bytes, rounded up to a multiple of four, as C pads a struct."""
+    return size + -size % 4
+
+
 @dataclass(frozen=True)
 class Costs:
-    """On a device, for one sample."""
+    """On a device, for one sample.
+
+    Instructions are a Cortex-M0's, in models that are fitted to the counts of
+    python -m benchmarks.kernels --front-ends. They are of four kinds, because other cores save a
+    different share of each.
+    """
 
     flash_bytes: int = 0  # of constants
     code_bytes: int = 0  # at most
     ram_bytes: int = 0  # the size of the C struct
-    instructions: int = 0  # modelled for a Cortex-M0; each target has its ratio to that
-    float_readings: int = 0  # to be scaled, which costs far more where floats are in software
+    plain: int = 0
+    wide: int = 0  # around products of more than 32 bits
+    packed: int = 0  # in loops that a DSP extension runs on two values at a time
+    floating: int = 0  # in the library that stands in for an FPU
+
+    @property
+    def instructions(self) -> int:
+        return self.plain + self.wide + self.packed + self.floating
 
     def __add__(self, other: "Costs") -> "Costs":
         return Costs(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -28,6 +44,7 @@ class Signal:
     time: int
     channels: int
     value_bytes: int = 1  # as C holds them: the first front end gets readings, and the others bytes
+    is_float: bool = False
 
 
 class FrontEnd(Protocol):

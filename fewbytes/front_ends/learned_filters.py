@@ -8,10 +8,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from fewbytes.front_ends.interface import Costs, Signal
+from fewbytes.errors import UserError
+from fewbytes.front_ends.interface import Costs, Signal, in_words
 
 MAX_INPUTS = 512  # of one filter: float32 then holds every sum of products exactly
-_CODE_BYTES, _FOR_A_PRODUCT, _FOR_AN_OUTPUT, _FOR_A_READING = 1200, 7, 40, 20
+_CODE_BYTES, _CODE_BYTES_A_LAYER = 1200, 120
+_FOR_A_TILE, _FOR_AN_OUTPUT, _FOR_A_WINDOW, _FOR_POOLING, _FOR_A_READING = 90, 30, 100, 15, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,17 @@ class Convolution:
     bias: NDArray[np.int32]  # [filters], within ±2^30
     shifts: NDArray[np.uint8]  # [filters], 0..24
     stride: int
+
+    def __post_init__(self) -> None:
+        if self.weights[0].size > MAX_INPUTS:
+            raise UserError(f"A learned filter may have up to {MAX_INPUTS} weights.")
+
+    @cached_property
+    def tiles(self) -> NDArray[np.int8]:
+        """The weights as the C reads them: [filters / 4, inputs / 4, 4 filters, 4 inputs]."""
+        rows = self.weights.reshape(self.filters, -1)
+        rows = np.pad(rows, [(0, -size % 4) for size in rows.shape])
+        return rows.reshape(len(rows) // 4, 4, -1, 4).swapaxes(1, 2)
 
     @property
     def filters(self) -> int:
@@ -103,17 +116,17 @@ class LearnedFilters:
         return np.concatenate([means, y.max(axis=1, keepdims=True)], axis=1).astype(np.uint8)
 
     def costs(self, signal: Signal) -> Costs:
-        outputs = zip(self.layers, self.times(signal.time)[1:], strict=True)
-        held = sum(layer.weights[0].size for layer in self.layers)
+        layers = list(zip(self.layers, self.times(signal.time)[1:], strict=True))
+        windows = sum(4 * layer.tiles.shape[1] for layer in self.layers)
+        last, pooled = layers[-1]
         return Costs(
-            flash_bytes=sum(layer.weights.size + 5 * layer.filters for layer in self.layers),
-            code_bytes=_CODE_BYTES,
-            ram_bytes=held + 5 * self.layers[-1].filters + 8 * len(self.layers) + 12,
-            instructions=_FOR_A_READING * signal.time * signal.channels
-            + sum(
-                positions * (_FOR_A_PRODUCT * layer.weights.size + _FOR_AN_OUTPUT * layer.filters)
-                for layer, positions in outputs
-            ),
+            flash_bytes=sum(layer.tiles.size + 5 * layer.filters for layer in self.layers),
+            code_bytes=_CODE_BYTES + _CODE_BYTES_A_LAYER * len(layers),
+            ram_bytes=in_words(12 + 4 * len(layers) + windows + 5 * last.filters),
+            plain=_FOR_A_READING * signal.time * signal.channels
+            + sum(n * (_FOR_AN_OUTPUT * layer.filters + _FOR_A_WINDOW) for layer, n in layers)
+            + _FOR_POOLING * last.filters * (pooled + 4 * self.slices),
+            packed=sum(_FOR_A_TILE * n * layer.tiles.size // 16 for layer, n in layers),
         )
 
     def describe(self) -> str:

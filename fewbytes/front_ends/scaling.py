@@ -11,6 +11,7 @@ from fewbytes.front_ends.interface import Costs
 
 Kind = Literal["uint8", "int16", "int32", "float32"]
 MAX_INTEGER_SPAN = 1 << 24
+_FOR_A_FLOAT = 200  # a subtraction and a product
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Scaling:
     def costs(self) -> Costs:
         """The constants are low and gain, and for integers high."""
         if self.kind == "float32":
-            return Costs(flash_bytes=8 * len(self.low), float_readings=self.readings)
+            return Costs(flash_bytes=8 * len(self.low), floating=_FOR_A_FLOAT * self.readings)
         return Costs(flash_bytes=12 * len(self.low))
 
     @cached_property

@@ -19,7 +19,6 @@ STEPS_AN_OCTAVE = 12  # so a step is 0.502 dB
 # The logarithm of 1 + i/32, for the five bits that follow a number's leading one.
 MANTISSAS = np.rint(STEPS_AN_OCTAVE * np.log2(1 + np.arange(32) / 32)).astype(np.uint8)
 _MAX_CODE_BYTES = 2048
-# A Cortex-M0's instructions, fitted to the counts of python -m benchmarks.kernels --spectrum.
 _FOR_A_BUTTERFLY, _FOR_A_POINT, _FOR_A_BYTE = 61, 92, 145
 _CHUNK_VALUES = 1 << 16  # a transform of this many stays in the cache
 
@@ -62,7 +61,6 @@ class Spectrum:
     name: ClassVar[str] = "spectrum"
     level_bits: ClassVar[int] = LEVEL_BITS
     keeps_time: ClassVar[bool] = True
-    mantissas: ClassVar[NDArray[np.uint8]] = MANTISSAS
 
     frame: int  # instants in one transform, a power of two
     hop: int  # instants from one frame to the next, at most a frame
@@ -114,16 +112,15 @@ class Spectrum:
         return Costs(
             flash_bytes=tables + 2 * self.bands * self.merges_bins,
             code_bytes=_MAX_CODE_BYTES,
-            ram_bytes=4 * (self.frame + self.bands * signal.channels) + held_bytes + 12,
-            instructions=_FOR_A_BUTTERFLY * butterflies
-            + _FOR_A_POINT * points
-            + _FOR_A_BYTE * math.prod(self.output_shape(signal)),
+            ram_bytes=4 * (self.frame + self.bands * signal.channels) + held_bytes + 8,
+            plain=_FOR_A_POINT * points + _FOR_A_BYTE * math.prod(self.output_shape(signal)),
+            wide=_FOR_A_BUTTERFLY * butterflies,
         )
 
     def describe(self) -> str:
         parts = "summed" if self.slices == 1 else f"summed in {self.slices} slices of time"
         return (
-            f"Spectrum: {self.frames} frames of {self.frame} instants, {self.hop} apart, "
+            f"spectrum: {self.frames} frames of {self.frame} instants, {self.hop} apart, "
             f"{parts}, in {self.bands} bands"
         )
 

@@ -1,19 +1,21 @@
 """The trigger, which cuts events out of a stream of readings. Its C template cuts the same."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fewbytes.front_ends.interface import Costs, Signal
+from fewbytes.errors import UserError
+from fewbytes.front_ends.interface import Costs, Signal, in_words
 from fewbytes.front_ends.spectrum import MANTISSAS, STEPS_AN_OCTAVE
 
 MAX_CHANGE = 0xFFFF
 MAX_BLOCK_READINGS = 1 << 13  # so that the smoothed energy fits 31 bits
 RESTART_STEPS = 24  # 12 dB
 _MANTISSAS = MANTISSAS.tolist()
-_CODE_BYTES, _FOR_A_READING = 900, 16
+_CODE_BYTES = 900
+_FOR_A_READING, _FOR_A_SHIFT, _FOR_A_FLOAT, _FOR_A_BLOCK = 16, 10, 80, 200
 
 
 def level_of(energy: int) -> int:
@@ -30,6 +32,9 @@ class Trigger:
     offset, such as gravity, counts for nothing. Levels are logarithms of the smoothed energy.
     """
 
+    name: ClassVar[str] = "trigger"
+    restart_steps: ClassVar[int] = RESTART_STEPS
+
     window: int  # instants in a sample
     pre_roll: int  # of those, the ones that have passed when it fires; both are whole blocks
     block: int  # instants from one decision to the next
@@ -41,25 +46,55 @@ class Trigger:
     rise: int  # in each block the floor goes 2^-rise of the way up to the level,
     fall: int  # or 2^-fall of the way down
 
+    def __post_init__(self) -> None:
+        fits = 0 < self.block * len(self.shifts) <= MAX_BLOCK_READINGS
+        if not fits or self.window % self.block or self.pre_roll % self.block:
+            raise UserError(
+                "A trigger's window and pre-roll must be whole blocks, "
+                f"each of 1 to {MAX_BLOCK_READINGS:,} readings."
+            )
+        if not 0 < self.lag <= self.pre_roll < self.window:
+            raise UserError("A trigger needs 0 < lag <= pre-roll < window.")
+
+    @property
+    def integer_shifts(self) -> tuple[int, ...]:
+        """Beyond these, a shift does nothing more to a change of 32 bits."""
+        return tuple(min(max(shift, -16), 32) for shift in self.shifts)
+
+    def is_packed(self, signal: Signal) -> bool:
+        """Whether a DSP extension can watch two readings at a time."""
+        return signal.value_bytes == 2 and len(set(self.shifts)) == 1
+
     def energies(self, readings: NDArray[Any]) -> NDArray[np.int64]:
-        """For readings [..., lag + time, channels], that of each whole block after the lag."""
+        """For readings [..., lag + time, channels], that of each whole block after the lag.
+
+        A change that is not a number counts as none.
+        """
         blocks = (readings.shape[-2] - self.lag) // self.block
         is_wide = readings.dtype.kind != "f" and readings.dtype.itemsize > 2
         exact: NDArray[Any] = readings.astype(np.float64 if is_wide else np.float32, copy=False)
-        with np.errstate(over="ignore"):
-            changes = np.abs(exact[..., self.lag :, :] - exact[..., : -self.lag, :])
-            changes = changes[..., : blocks * self.block, :] * np.exp2(
-                np.negative(self.shifts), dtype=exact.dtype
-            )
-        whole = np.minimum(changes, MAX_CHANGE).astype(np.int32)
-        per_block = whole.reshape(*whole.shape[:-2], blocks, self.block * len(self.shifts))
-        return np.asarray(per_block.sum(axis=-1, dtype=np.int64))
+        end = blocks * self.block
+        scales = np.tile([2.0**-shift for shift in self.shifts], self.block)
+        with np.errstate(over="ignore", invalid="ignore"):
+            changes = np.abs(exact[..., self.lag : self.lag + end, :] - exact[..., :end, :])
+            changes = changes.reshape(*changes.shape[:-2], blocks, len(scales))
+            changes *= scales.astype(exact.dtype)
+        whole = np.minimum(np.fmax(changes, 0), MAX_CHANGE).astype(np.int32)
+        return np.asarray(whole.sum(axis=-1, dtype=np.int32), np.int64)
 
     def costs(self, signal: Signal) -> Costs:
         """The instructions are for watching a window's worth of readings."""
-        held_bytes = self.pre_roll * signal.channels * signal.value_bytes
-        watching = _FOR_A_READING * signal.time * signal.channels
-        return Costs(len(MANTISSAS) + len(self.shifts), _CODE_BYTES, held_bytes + 40, watching)
+        readings, has_shifts = signal.time * signal.channels, len(set(self.shifts)) > 1
+        watching = (_FOR_A_READING + _FOR_A_SHIFT * has_shifts) * readings
+        packed = watching * self.is_packed(signal)
+        return Costs(
+            flash_bytes=len(MANTISSAS) + len(self.shifts) * has_shifts,
+            code_bytes=_CODE_BYTES,
+            ram_bytes=in_words(33 + self.pre_roll * signal.channels * signal.value_bytes),
+            plain=watching - packed + _FOR_A_BLOCK * signal.time // self.block + 2 * readings,
+            packed=packed,
+            floating=_FOR_A_FLOAT * readings * signal.is_float,
+        )
 
     def describe(self) -> str:
         return (
@@ -119,10 +154,13 @@ class Detector:
 
 
 class EventCutter:
-    """Takes a stream in pieces of any length. Before it began, its first instant held steady."""
+    """Takes a stream in pieces of any length. Before it began, its first instant held steady.
+
+    It cuts what a device does when the readings are of the device's type.
+    """
 
     def __init__(self, trigger: Trigger) -> None:
-        self._trigger, self._detector = trigger, Detector(trigger)
+        self._trigger, self.detector = trigger, Detector(trigger)
         self._held: NDArray[Any] | None = None  # a window of judged instants, and any after it
         self._judged = 0  # instants since the stream began
 
@@ -136,13 +174,13 @@ class EventCutter:
         for energy in trigger.energies(held[window - trigger.lag :]).tolist():
             end += trigger.block
             self._judged += trigger.block
-            if self._detector.step(energy):
+            if self.detector.step(energy):
                 events.append((self._judged - window, held[end - window : end].copy()))
         self._held = held[end - window :].copy()
         return events
 
     def finish(self) -> list[tuple[int, NDArray[Any]]]:
         """An event that the stream's end cut short, completed by holding its last instant."""
-        if self._held is None or self._detector.age < 0:
+        if self._held is None or self.detector.age < 0:
             return []
         return self.feed(np.repeat(self._held[-1:], self._trigger.window, axis=0))[:1]

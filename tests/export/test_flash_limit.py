@@ -1,7 +1,5 @@
 """The --max-flash of training holds for the compiled constants of every target."""
 
-import re
-
 import pytest
 
 from benchmarks.kernels import cores
@@ -10,17 +8,9 @@ from export.device import export_device
 from export.device.kernels import plan_kernel
 from export.device.targets import TARGETS
 from fewbytes.errors import UserError
-from tests.toolchains import USUAL_CORES, call, check_projection, fleet_of, need
+from tests.toolchains import USUAL_CORES, check_projection, compiled_constant_bytes, fleet_of
 from train.model.sizes import flash_bytes
 from train.scaling import choose_preparation
-
-
-def compiled_constant_bytes(source, core):
-    need(*core.missing_tools)
-    compiled = source.with_suffix(".o")
-    call(*core.compiler, "-O0", "-fdata-sections", "-c", source, "-o", compiled)
-    sections = call(core.binutil("size"), "-A", compiled).decode()
-    return sum(map(int, re.findall(r"^\.(?:ro)?data\S* +(\d+)", sections, re.MULTILINE)))
 
 
 @pytest.mark.parametrize("target", TARGETS)

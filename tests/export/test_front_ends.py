@@ -1,96 +1,224 @@
-"""A new front end needs only its own class, its own two templates and a row in the table."""
+"""Chains of front ends in C give numpy's bytes on each core, at the cost that is printed."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+import re
+from dataclasses import replace
+from functools import partial
 
-import jinja2
 import numpy as np
 import pytest
 
-from benchmarks.kernels.cores import request
-from benchmarks.synthetic import encoder_for, noise_windows
-from export.device import c_source
+from benchmarks.kernels import cores
+from benchmarks.kernels.front_ends import measure_front_ends
+from benchmarks.synthetic import (
+    encoder_for,
+    keyword_case,
+    noise_windows,
+    ranged,
+    with_fixed_filters,
+    with_learned_filters,
+)
+from export.device.__main__ import _summary
 from export.device.folder import write_device_folder
-from fewbytes import preparation as preparation_module
-from fewbytes.front_ends import FRONT_ENDS
-from fewbytes.front_ends.interface import Costs
+from fewbytes.device_model import load_device_model
+from fewbytes.front_ends import LearnedFilters, Relative, Spectrum
+from fewbytes.front_ends.learned_filters import MAX_INPUTS, Convolution
+from fewbytes.front_ends.trigger import Trigger
 from fewbytes.preparation import Preparation
-from tests.parity.probes import raw_inputs
-from tests.toolchains import UBSAN, answers_of, assert_answers
-from train.scaling import choose_preparation
+from tests.toolchains import (
+    UBSAN,
+    USUAL_CORES,
+    assert_answers,
+    assert_selftest_notices,
+    avr_answers,
+    call,
+    check_front_ends,
+    compiled_constant_bytes,
+    need,
+    telling,
+)
 
-STATE = "    uint8_t highest[{{ signal.channels }}];\n"
-CODE = """
-static void peaks_reset({{ name }}_peaks *state)
-{
-    for (size_t i = 0; i < sizeof state->highest; i++)
-        state->highest[i] = {{ stage.least }};
+
+def fixed(shape, kind, *settings):
+    windows = noise_windows(shape, kind)[:4]
+    return with_fixed_filters(windows, *settings), windows
+
+
+def learned(shape, kind, layers):
+    windows = noise_windows(shape, kind)[:4]
+    return with_learned_filters(ranged(windows), windows, layers), windows
+
+
+def spectral(shape, kind, relative=None, layers=None, frame=32):
+    windows, hop = noise_windows(shape, kind, swells=True)[:4], frame * 5 // 8
+    edges = (1, 2, 3, 5, 8, 11, frame // 2)
+    spectrum = Spectrum(frame, hop, (shape[0] - frame) // hop + 1, 1, edges, floor=100)
+    preparation = replace(ranged(windows), front_ends=(spectrum, *filter(None, [relative])))
+    return with_learned_filters(preparation, windows, layers) if layers else preparation, windows
+
+
+def small_keyword():
+    preparation, windows = spectral((640,), "int16", Relative(2, 100), [(12, 3, 1), (16, 5, 2)], 64)
+    return replace(preparation, trigger=Trigger(640, 160, 80, 4, (1,), 18, 150, 1, 6, 3)), windows
+
+
+def triggered_motion():
+    preparation, windows = fixed((128, 3), "float32", 24, (1, 2, 4, 8))
+    return replace(preparation, trigger=Trigger(128, 24, 2, 2, (1, 0, 1), 18, 99, 1, 6, 3)), windows
+
+
+CHAINS = {
+    "relative": partial(spectral, (300, 2), "float32", Relative(3, 255)),
+    "relative-of-all": partial(spectral, (90,), "uint8", Relative(0, 40)),
+    "relative-learned": partial(
+        spectral, (333,), "int16", Relative(2, 100), [(6, 3, 1), (5, 5, 2)]
+    ),
+    "spectrum-learned": partial(spectral, (200, 3), "int32", None, [(9, 2, 1)]),
+    "activity": partial(fixed, (128, 6), "float32", 40, (1, 2, 4, 8)),
+    "fixed-shortest": partial(fixed, (9,), "uint8", 3, (1,), 1),
+    "fixed-strided": partial(fixed, (333, 2), "int16", 9, (1, 3, 20), 6, 5),
+    "fixed-sparser-than-a-batch": partial(fixed, (1000,), "int32", 5, (2, 32), 3, 70),
+    "fixed-past-16-bits": partial(fixed, (70_000,), "int16", 2, (1, 300)),
+    "learned": partial(learned, (101, 3), "float32", [(7, 5, 2), (10, 3, 1), (3, 4, 3)]),
+    "learned-with-gaps": partial(learned, (200, 2), "uint8", [(5, 2, 5), (4, 1, 3)]),
+    "learned-shortest": partial(learned, (7,), "int16", [(2, 7, 1)]),
 }
 
-static void peaks_run({{ name }}_peaks *state, const {{ input_type }} *inputs, uint32_t position,
-                      size_t count, uint8_t *x, {{ name }}_stream *stream)
-{
-    for (; count > 0; count--, position++, inputs++) {
-        size_t channel = position % {{ signal.channels }};
-        uint8_t value = {{ "(uint8_t)level(*inputs, channel)" if is_first else "*inputs" }};
-        uint8_t *highest = state->highest + channel;
-        *highest = value > *highest ? value : *highest;
-        if (position < {{ (signal.time - 1) * signal.channels }})
-            continue;
-        if (x)
-            x[channel] = *highest;
-        else
-            {{ emit }}(stream, highest, 1);
-    }
-}
-"""
+
+@pytest.mark.parametrize("chain", CHAINS)
+def test_any_chain_and_the_worst_inputs_under_the_sanitisers(chain, tmp_path):
+    preparation, windows = CHAINS[chain]()
+    stored = Preparation.from_json(json.loads(json.dumps(preparation.to_json())))
+    np.testing.assert_array_equal(stored(windows), preparation(windows))
+    check_front_ends(*telling(stored, windows), tmp_path, "portable", "host", UBSAN)
 
 
-@dataclass(frozen=True)
-class Peaks:
-    """The highest value of each channel."""
-
-    name, level_bits, keeps_time = "peaks", 8, True
-    least: int
-
-    def output_shape(self, signal):
-        return 1, signal.channels
-
-    def __call__(self, levels):
-        return levels.max(axis=1, keepdims=True, initial=self.least).astype(np.uint8)
-
-    def costs(self, signal):
-        return Costs(ram_bytes=4 + signal.channels, instructions=10 * signal.time * signal.channels)
-
-    def to_json(self):
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, fields):
-        return cls(**fields)
+@pytest.mark.parametrize(
+    ("target", "core", "flags", "chain"),
+    [
+        ("cortex-m0", "cortex-m0", ["-O2"], "relative-learned"),
+        ("cortex-m0-small", "cortex-m0", ["-Os"], "activity"),
+        ("cortex-m4", "cortex-m4", ["-O0"], "relative-learned"),
+        ("cortex-m4", "cortex-m7", ["-O3", "-flto", "-ffp-contract=fast"], "activity"),
+        ("cortex-m55", "cortex-m55", ["-O3"], "relative-learned"),
+        ("cortex-m55", "cortex-m55", ["-O2"], "fixed-strided"),
+        ("raspberry-pi", "cortex-a53", ["-O3"], "spectrum-learned"),
+        ("raspberry-pi", "cortex-a7", ["-O2"], "fixed-strided"),
+    ],
+)
+def test_every_target(target, core, flags, chain, tmp_path):
+    check_front_ends(*telling(*CHAINS[chain]()), tmp_path, target, core, flags)
 
 
-@pytest.mark.parametrize("after_the_spectrum", [False, True])
-def test_alone_and_after_the_spectrum(after_the_spectrum, tmp_path, monkeypatch):
-    environment = c_source._environment()
-    templates = {"front_ends/peaks.h.jinja": STATE, "front_ends/peaks.c.jinja": CODE}
-    loaders = [environment.loader, jinja2.DictLoader(templates)]
-    monkeypatch.setattr(environment, "loader", jinja2.ChoiceLoader(loaders))
-    monkeypatch.setattr(preparation_module, "FRONT_ENDS", [*FRONT_ENDS, Peaks])
-    windows = noise_windows((700, 4), "int16", swells=True)
-    spectrum = choose_preparation(windows, spectrum=32)
-    front_ends = (*spectrum.front_ends * after_the_spectrum, Peaks(least=3))
-    stored = json.dumps(replace(spectrum, front_ends=front_ends).to_json())
-    preparation = Preparation.from_json(json.loads(stored))
-    assert preparation.front_ends == front_ends
-    assert preparation.x_shape == ((16 * 4,) if after_the_spectrum else (4,))
+@pytest.mark.parametrize(
+    "case",
+    [
+        CHAINS["relative-learned"],
+        CHAINS["learned-with-gaps"],
+        partial(fixed, (150, 2), "float32", 6, (1, 5), 5),
+    ],
+    ids=["spectral", "learned", "fixed"],
+)
+def test_an_avr_whose_int_has_16_bits(case, tmp_path):
+    encoder, raw = telling(*case())
+    raw = raw[[0, 1, 3, 9, 10, 11]]
+    requests = [cores.request(row, 3 + n, n % 2) for n, row in enumerate(raw)]
+    answers, _ = avr_answers(encoder, tmp_path, requests, buffer_readings=8)
+    assert_answers(answers, encoder, encoder.preparation(raw))
 
+
+@pytest.mark.parametrize(("target", "flags"), [("portable", UBSAN), ("cortex-m4", ["-O2"])])
+def test_the_largest_learned_filters_overflow_nothing(target, flags, tmp_path):
+    """The first two biases bring the extreme sums to 128, where clamping hides no error."""
+    weights = np.array([127, -127, 127, -127], np.int8).repeat(MAX_INPUTS).reshape(4, -1, 1)
+    most = 127 * 255 * MAX_INPUTS
+    bias = np.array([128 - most, 128 + most, 2**30, -(2**30)], np.int32)
+    layer = Convolution(weights, bias, np.array([0, 0, 24, 0], np.uint8), 1)
+    windows = noise_windows((MAX_INPUTS,), "int16")
+    preparation = replace(ranged(windows), front_ends=(LearnedFilters((layer,), 1),))
+    encoder, raw = telling(preparation, windows)
+    assert [128, 128, 64, 0] in preparation(raw)[:, :4].tolist()
+    check_front_ends(encoder, raw, tmp_path, target, USUAL_CORES[target], flags)
+
+
+@pytest.mark.parametrize(
+    ("case", "most_bytes"),
+    [(keyword_case, 12_000), (partial(fixed, (128, 6), "float32", 96, (1, 2, 4, 10)), 4000)],
+    ids=["keyword", "activity"],
+)
+def test_the_state_and_the_stack_of_a_real_size_are_small(case, most_bytes, tmp_path):
+    preparation, windows = case()
+    encoder, raw = encoder_for(preparation, 28), windows[:1]
+    answers = check_front_ends(encoder, raw, tmp_path, "cortex-m4", "cortex-m4")
+    stack_bytes = 4 * int(answers["stack_words"].max())
+    assert stack_bytes < 768 and 116 + preparation.costs.ram_bytes + stack_bytes < most_bytes
+
+
+@pytest.mark.parametrize(
+    ("chain", "place"),
+    [
+        ("relative", r"define TOP \d(\d)"),
+        ("activity", r"kernels\[.*\n +0x0(\d)"),
+        ("learned", r"shifts_1\[.*\n +0x0(\w)"),
+    ],
+)
+def test_the_selftest_notices_one_changed_digit(chain, place, tmp_path):
+    need("gcc")
+    cores.write_profile(telling(*CHAINS[chain]())[0], "portable", tmp_path)
+    assert_selftest_notices(place, cores.CORES["host"], tmp_path)
+
+
+def test_every_setting_is_in_the_tag():
+    preparation, _ = small_keyword()
+    spectrum, relative, filters = preparation.front_ends
+    layer = replace(filters.layers[0], bias=filters.layers[0].bias + 1)
+    relearned = replace(filters, layers=(layer, *filters.layers[1:]))
+    others = [
+        replace(preparation, trigger=replace(preparation.trigger, margin=19)),
+        replace(preparation, front_ends=(spectrum, replace(relative, span=99), filters)),
+        replace(preparation, front_ends=(spectrum, relative, relearned)),
+    ]
+    assert len({encoder_for(each).tag for each in [preparation, *others]}) == 4
+
+
+@pytest.mark.parametrize("chain", CHAINS)
+def test_the_printed_ram_is_the_size_of_the_stream(chain, tmp_path):
+    need("arm-none-eabi-gcc")
+    report = write_device_folder(encoder_for(CHAINS[chain]()[0], 3), tmp_path, c_name="a")
+    assert stream_bytes(tmp_path) == report["ram_bytes"]
+
+
+def stream_bytes(folder):
+    command = "arm-none-eabi-gcc", "-include", folder / "src/a.h", "-S", "-o-", "-xc", "-"
+    return int(re.search(rb"\.size\s+stream, (\d+)", call(*command, input=b"a_stream stream;"))[1])
+
+
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("make", [small_keyword, triggered_motion])
+def test_the_printed_costs_are_those_of_the_compiled_code(make, target, tmp_path):
+    case, core = make(), cores.CORES[target]
+    report = write_device_folder(encoder_for(case[0]), tmp_path, target=target, c_name="a")
+    # A trigger and a spectrum each count the table of logarithms that they share.
+    assert 0 <= report["flash_bytes"] - compiled_constant_bytes(tmp_path / "src/a.c", core) <= 32
+    assert stream_bytes(tmp_path) == report["ram_bytes"]
+    counts = measure_front_ends(case, target, target)
+    assert 0.6 < counts[0]["code_bytes"] / report["front_end_code_bytes"] <= 1
+    for row in counts:
+        assert report[f"{row['part']}_instructions"] == pytest.approx(row["instructions"], rel=0.2)
+    total = sum(row["instructions"] for row in counts)
+    assert report["front_end_instructions"] == pytest.approx(total, rel=0.1)
+
+
+def test_the_export_describes_every_part(tmp_path):
+    preparation, windows = keyword_case()
     encoder = encoder_for(preparation, 4)
-    raw = np.concatenate([windows[:4].reshape(4, -1), raw_inputs(preparation)])
-    requests = [request(row, piece=1 + 37 * n) for n, row in enumerate(raw)]
-    answers = answers_of(encoder, tmp_path / "c", requests, flags=UBSAN)
-    assert_answers(answers, encoder, preparation(raw))
-
-    report = write_device_folder(encoder, tmp_path / "export")
-    parts = report["peaks_ram_bytes"] + report.get("spectrum_ram_bytes", 0)
-    assert report["ram_bytes"] - 20 == report["front_end_ram_bytes"] == parts
+    report = write_device_folder(encoder, tmp_path, target="cortex-m4")
+    summary = _summary(report | {"profile": "d4", "out": "here"})
+    header = (tmp_path / "src/fewbytes_d4.h").read_text()
+    parts = preparation.describe_parts()
+    assert len(parts) == 4 and all(part in summary and part in header for part in parts)
+    assert f"{report['front_end_instructions']:,} instructions a sample" in summary
+    assert f"{report['quiet_second_instructions']:,} a second of quiet" in summary
+    model = load_device_model(tmp_path)
+    model.selftest(model.encoder.projection, "numpy")
+    np.testing.assert_array_equal(model.encoder.payloads(windows), encoder.payloads(windows))

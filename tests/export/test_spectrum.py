@@ -1,26 +1,19 @@
 """The log spectrum in C gives numpy's bytes, on each core that it is for."""
 
-from dataclasses import replace
-
-import numpy as np
 import pytest
 
 from benchmarks.kernels import cores
 from benchmarks.kernels.cores import request
-from benchmarks.kernels.spectra import measure_spectrum
 from benchmarks.synthetic import encoder_for, noise_windows
-from export.device.__main__ import _summary
-from export.device.folder import write_device_folder
-from fewbytes.projection import Projection
-from tests.parity.probes import raw_inputs
 from tests.toolchains import (
     UBSAN,
-    answers_of,
     assert_answers,
     assert_selftest_notices,
     avr_answers,
     call,
+    check_front_ends,
     need,
+    telling,
 )
 from train.scaling import choose_preparation
 
@@ -29,25 +22,8 @@ STACK_BYTES = 448
 
 
 def telling_encoder(shape, kind, swells=False, spectrum=True):
-    """Each z adds a few bytes of x up, less their mean, so that a change of one step shows."""
     windows = noise_windows(shape, kind, swells)
-    preparation = choose_preparation(windows, spectrum)
-    rows = min(preparation.m, max(16, 30_000 // preparation.m))
-    weights = 2 * (np.arange(preparation.m) % rows == np.arange(rows)[:, None]).astype(np.int8)
-    bias = 256 - weights @ preparation(windows).mean(axis=0)
-    if rows == preparation.m:
-        bias[:] = 0  # z is x
-    projection = Projection(weights, bias.astype(np.int32), np.full(rows, 2, np.int32))
-    encoder = replace(encoder_for(preparation), projection=projection)
-    return encoder, np.concatenate([windows[:3].reshape(3, -1), raw_inputs(preparation)])
-
-
-def check(encoder, raw, folder, *build):
-    """Streamed and by way of a whole x, in pieces that start and end all over the frames."""
-    requests = [request(row, (1, 7, 64, 1000, 33)[n % 5], n % 4) for n, row in enumerate(raw)]
-    answers = answers_of(encoder, folder, requests, *build)
-    assert_answers(answers, encoder, encoder.preparation(raw))
-    return answers
+    return telling(choose_preparation(windows, spectrum), windows)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +40,9 @@ def check(encoder, raw, folder, *build):
     ],
 )
 def test_any_window_and_the_worst_inputs_under_the_sanitisers(shape, kind, swells, frame, tmp_path):
-    check(*telling_encoder(shape, kind, swells, frame), tmp_path, "portable", "host", UBSAN)
+    check_front_ends(
+        *telling_encoder(shape, kind, swells, frame), tmp_path, "portable", "host", UBSAN
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,6 +51,9 @@ def test_any_window_and_the_worst_inputs_under_the_sanitisers(shape, kind, swell
         ("cortex-m0", "cortex-m0", ["-O2"], (500,), "int16", True),
         ("cortex-m0-small", "cortex-m0", ["-Os"], (90, 3), "float32", True),
         ("cortex-m4", "cortex-m4", ["-O2"], (2100,), "uint8", 2048),
+        ("cortex-m4", "cortex-m4", ["-O2"], (1100,), "int16", 1024),
+        ("cortex-m4", "cortex-m4", ["-Os"], (900,), "int16", 512),
+        ("cortex-m4", "cortex-m33", ["-O1"], (50,), "int16", 16),
         ("cortex-m4", "cortex-m7", ["-O2", "-ffp-contract=fast"], (125, 3), "float32", True),
         ("cortex-m55", "cortex-m55", ["-O3"], (333,), "int32", True),
         ("raspberry-pi", "cortex-a53", ["-O3"], (4500,), "int16", 2048),
@@ -81,7 +62,7 @@ def test_any_window_and_the_worst_inputs_under_the_sanitisers(shape, kind, swell
 )
 def test_every_target(target, core, flags, shape, kind, frame, tmp_path):
     encoder, raw = telling_encoder(shape, kind, spectrum=frame)
-    answers = check(encoder, raw, tmp_path, target, core, flags)
+    answers = check_front_ends(encoder, raw, tmp_path, target, core, flags)
     assert 4 * int(answers["stack_words"].max()) < STACK_BYTES
 
 
@@ -154,16 +135,3 @@ def test_the_selftest_notices_one_changed_digit(place, tmp_path):
     preparation = choose_preparation(noise_windows((512,), "int16"), spectrum=True)
     cores.write_profile(encoder_for(preparation, 4), "portable", tmp_path)
     assert_selftest_notices(place, core, tmp_path)
-
-
-@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4"])
-def test_the_reported_cost_is_near_the_counted_one(target, tmp_path):
-    need(*cores.CORES[target].missing_tools)
-    windows = noise_windows((300,), "int16")
-    counted = measure_spectrum(windows, target, target)
-    encoder = encoder_for(choose_preparation(windows, spectrum=True))
-    report = write_device_folder(encoder, tmp_path, target=target)
-    assert report["spectrum_instructions"] == pytest.approx(counted["instructions"], rel=0.06)
-    assert counted["code_bytes"] < report["spectrum_code_bytes"]
-    summary = _summary(report | {"profile": "d16", "out": "here"})
-    assert f"{report['spectrum_instructions']:,} instructions" in summary

@@ -33,7 +33,7 @@ def staircase(divisors):
 def raw_inputs(preparation):
     """Raw samples [n, raw_count]: square waves between the type's limits, which drive a transform
     hardest, a lone click, silence, and noise from all of the range down to its last bits."""
-    kind, count, channels = preparation.kind, preparation.raw_count, len(preparation.low)
+    kind, count, channels = preparation.kind, preparation.raw_count, preparation.channels
     limits = np.finfo(kind) if kind == "float32" else np.iinfo(kind)
     time, rng = np.arange(count) // channels, np.random.default_rng(2)
     frame = max((getattr(each, "frame", 16) for each in preparation.front_ends), default=16)

@@ -123,7 +123,7 @@ def test_raw_readings_go_through_the_same_preparation(target, core, flags, parit
     for profile in {p.encoder.preparation: p for p in projecting(parity_fleet)}.values():
         encoder, preparation = profile.encoder, profile.encoder.preparation
         require_fit(partial(in_c, core=core), encoder.projection)
-        if core == "cortex-m0" and preparation.costs.ram_bytes > 8192:
+        if core == "cortex-m0" and preparation.costs.ram_bytes > 10_000:
             pytest.skip("this front end does not fit the emulated board")
         own = samples_of(parity_fleet, profile).astype(preparation.kind)
         raw = np.concatenate([raw_inputs(preparation), own])

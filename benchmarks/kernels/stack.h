@@ -1,0 +1,17 @@
+/* Raises `most` to the words of stack that a call uses, up to 255, on a Cortex-M. */
+#if defined __ARM_ARCH_PROFILE && __ARM_ARCH_PROFILE == 'M'
+#define PAINT 0xa5c3e187
+#define PAINTED_WORDS 255
+#define MEASURE_STACK(most, call)                              \
+    do {                                                       \
+        volatile uint32_t *top;                                \
+        int words = PAINTED_WORDS;                             \
+        __asm__ volatile("mov %0, sp" : "=r"(top));            \
+        for (int i = 1; i <= words; i++) top[-i] = PAINT;      \
+        call;                                                  \
+        while (words > most && top[-words] == PAINT) words--;  \
+        most = (uint8_t)words;                                 \
+    } while (0)
+#else
+#define MEASURE_STACK(most, call) call
+#endif
