@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fewbytes import cli
-from train.fitting.recipe import EFFORTS, PROJECTIONS
+from train.fitting.recipe import EFFORTS, FRONT_END_CHOICES, PROJECTIONS
 
 if TYPE_CHECKING:
     from train.fleet import Profile
@@ -45,19 +45,24 @@ def add_projection_options(parser: argparse.ArgumentParser) -> None:
         help="learned (the default), or one of scikit-learn's, frozen, to compare with",
     )
     parser.add_argument(
+        "--front-end",
+        choices=FRONT_END_CHOICES,
+        help="what stands between a signal and W (default: auto, chosen on validation data)",
+    )
+    parser.add_argument(
         "--spectrum",
         nargs="?",
         const=True,
         type=int,
         metavar="FRAME",
-        help="for sound and vibration: project each window's log spectrum, in frames of this many "
+        help="project each window's log spectrum, with no trials, in frames of this many "
         "readings (a power of two; default: chosen from the window)",
     )
 
 
 def choices(args: argparse.Namespace) -> dict[str, Any]:
     """The fitting and projection options, as fields of Settings."""
-    names = ("effort", "seed", "max_flash", "projection", "spectrum")
+    names = ("effort", "seed", "max_flash", "projection", "spectrum", "front_end")
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 

@@ -8,16 +8,12 @@ from numpy.typing import NDArray
 from fewbytes.errors import UserError
 from fewbytes.front_ends.scaling import MAX_INTEGER_SPAN, Kind
 from fewbytes.preparation import Preparation
-from train.fitting.front_ends.spectrum import choose_spectrum
+from train.fitting.front_ends.ranges import is_whole
+from train.fitting.front_ends.spectrum import spectrum_preparation
 
 _SURVEY_VALUES = 1 << 23
 _ALIKE = 4  # ranges within this factor share one scale, at a cost of 2 bits at most
 _WIDE_TABLE = 256  # more bytes than this in a row are pixels or a waveform
-
-
-def _is_whole(flat: NDArray[Any]) -> bool:
-    chunks = np.array_split(flat, 1 + flat.size // _SURVEY_VALUES)
-    return flat.dtype.kind != "f" or all((chunk == np.rint(chunk)).all() for chunk in chunks)
 
 
 def _robust_range(readings: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -43,10 +39,10 @@ def choose_preparation(samples: NDArray[Any], spectrum: bool | int = False) -> P
     m, seen = flat.shape[1], (float(flat.min()), float(flat.max()))
     if max(map(abs, seen)) > 1e37:
         raise UserError("Some readings exceed 1e37, which float32 cannot scale; divide them first.")
-    is_whole = _is_whole(flat)
     if spectrum is not False:
-        return choose_spectrum(samples, seen, is_whole, None if spectrum is True else spectrum)
-    is_bytes = is_whole and seen[0] >= 0 and seen[1] <= 255
+        return spectrum_preparation(samples, seen, None if spectrum is True else spectrum)
+    has_no_fractions = is_whole(flat)
+    is_bytes = has_no_fractions and seen[0] >= 0 and seen[1] <= 255
     if is_bytes and (len(shape) > 1 or m > _WIDE_TABLE):
         return Preparation.of_bytes(shape, seen)
     if is_bytes and _are_alike(flat.min(axis=0) * 1.0, flat.max(axis=0) * 1.0, _ALIKE**2):
@@ -65,7 +61,7 @@ def choose_preparation(samples: NDArray[Any], spectrum: bool | int = False) -> P
             break
 
     fits = max(map(abs, seen)) < 2**30 and (high - low).max() < MAX_INTEGER_SPAN - 2
-    if is_whole and fits:
+    if has_no_fractions and fits:
         kind: Kind = "int16" if seen[0] >= -(2**15) and seen[1] < 2**15 else "int32"
         bounds = np.iinfo(kind)
         low, high = np.floor(low).clip(min=bounds.min), np.ceil(high).clip(max=bounds.max)

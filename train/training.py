@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from fewbytes.cli import note
 from fewbytes.preparation import Preparation
 from train.baselines.projections import rows_for_fold, within_reach
 from train.data.datasets import Dataset
 from train.data.labels import in_order
 from train.devices import Device, require_names
-from train.fitting.fit import Request, fit_profiles
+from train.fitting.fit import fit_profiles
 from train.fitting.recipe import Recipe, Settings
-from train.fitting.training_set import TrainingSet
+from train.fitting.request import Request, new_request, training_set
 from train.fleet import Fleet, Profile, Samples
 from train.model.architecture import Architecture
 from train.model.sizes import Choices, Counts, plan_profiles
-from train.scaling import choose_preparation
 
 
 def all_classes(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
@@ -40,28 +38,19 @@ def empty_fleet(
     return Fleet(classes, preparation, spec, {}, (), None, settings.summary())
 
 
-def _preparation(data: Dataset, settings: Settings, progress: bool) -> Preparation:
-    preparation = choose_preparation(data.train.x, settings.spectrum)
-    if progress and preparation.front_ends:
-        note(preparation.describe_front_ends())
-    return replace(preparation, reading=data.reading).settled(data.train.x)
-
-
-def _request(
-    name: str | None,
-    data: Dataset,
-    preparation: Preparation,
-    choices: Sequence[Choices],
-    settings: Settings,
-) -> Request:
-    x, y, kind, fixed = preparation(data.train.x), data.train.y, settings.projection, None
-    if kind != "learned":
-        choices = [
-            within_reach(own, kind, len(x), x.shape[1], len(np.unique(y))) for own in choices
-        ]
-        fixed = partial(rows_for_fold, kind, settings.seed)
-    samples = TrainingSet(name, x, y, data.train.groups, data.classes, preparation, fixed)
-    return Request(samples, choices, data.test)
+def _with_projection(request: Request, settings: Settings) -> Request:
+    """A projection that is not learned is one of the baselines', and limits the sizes."""
+    if (kind := settings.projection) == "learned":
+        return request
+    samples = request.samples
+    limits = samples.count, samples.preparation.m, len(np.unique(samples.y))
+    fixed = partial(replace, fixed_projection=partial(rows_for_fold, kind, settings.seed))
+    return replace(
+        request,
+        samples=fixed(samples),
+        choices=[within_reach(own, kind, *limits) for own in request.choices],
+        folds=request.folds and [(fixed(trained), held) for trained, held in request.folds],
+    )
 
 
 def fit(
@@ -83,21 +72,30 @@ def fit(
     A call that is interrupted goes on from its checkpoint file when it is repeated.
     """
     settings = Settings(**choices)
-    preparation = _preparation(data, settings, progress)
-    sizes = plan_profiles(preparation, d, bits, payload_bytes, settings.max_flash, raw)
-    request = _request(None, data, preparation, sizes, settings)
-    base = empty_fleet(data.classes, preparation, architecture, settings)
+    sizing = partial(
+        plan_profiles, d=d, bits=bits, budgets=payload_bytes, max_flash=settings.max_flash, raw=raw
+    )
+    wants_raw = raw or bool(architecture and not architecture.kind.endswith("mlp"))
+    request = new_request(None, data, sizing, settings, progress, wants_raw=wants_raw)
+    request = _with_projection(request, settings)
+    base = empty_fleet(data.classes, request.samples.preparation, architecture, settings)
     fleet = fit_profiles(base, [request], settings, checkpoint, progress)
     training = {"source": data.source, **fleet.profiles[0].training}
     return replace(fleet, test=data.test, training=training)
 
 
-def device_request(device: Device, settings: Settings, progress: bool = False) -> Request:
-    preparation = _preparation(device.data, settings, progress)
-    sizes = plan_profiles(
-        preparation, device.d, device.bits, device.payload_bytes, settings.max_flash
+def device_request(
+    device: Device, settings: Settings, progress: bool = False, *, for_cnn: bool = False
+) -> Request:
+    sizing = partial(
+        plan_profiles,
+        d=device.d,
+        bits=device.bits,
+        budgets=device.payload_bytes,
+        max_flash=settings.max_flash,
     )
-    return _request(device.name, device.data, preparation, sizes, settings)
+    request = new_request(device.name, device.data, sizing, settings, progress, wants_raw=for_cnn)
+    return _with_projection(request, settings)
 
 
 def fit_devices(
@@ -116,7 +114,8 @@ def fit_devices(
     """
     settings = Settings(**choices)
     require_names([d.name for d in devices], [p.name for p in join.profiles] if join else ())
-    requests = [device_request(device, settings, progress) for device in devices]
+    for_cnn = not (join.spec if join else architecture or Architecture()).kind.endswith("mlp")
+    requests = [device_request(device, settings, progress, for_cnn=for_cnn) for device in devices]
     classes = all_classes([device.data.classes for device in devices])
     base = join or empty_fleet(classes, requests[0].samples.preparation, architecture, settings)
     fleet = fit_profiles(base, requests, settings, checkpoint, progress)
@@ -145,5 +144,6 @@ def fit_profile(
         effort, seed, projection=fleet.training["projection"], max_flash=max_flash, recipe=recipe
     )
     data = Dataset(samples, fleet.test, fleet.classes)
-    request = _request(None, data, fleet.preparation, [choices], settings)
+    request = Request(training_set(None, data, fleet.preparation, settings), [choices], fleet.test)
+    request = _with_projection(request, settings)
     return fit_profiles(fleet, [request], settings, checkpoint, progress).profiles[0]

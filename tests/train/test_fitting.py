@@ -9,7 +9,7 @@ from benchmarks.public_data import unaligned_gestures
 from export.device import export_device
 from fewbytes.device_model import load_device_model
 from train import Recipe, fit, from_arrays, load_dataset, load_fleet, save_fleet
-from train.fitting import checkpoint, search
+from train.fitting import checkpoint, validation
 from train.fitting.server_side import ServerSide
 from train.fitting.torch_setup import deterministic_kernels
 from train.fleet import Samples
@@ -130,7 +130,7 @@ def test_samples_that_are_all_alike_still_give_a_fleet():
 
 def test_the_default_search_shifts_unaligned_windows():
     data = from_arrays(*unaligned_gestures(200, 0), unaligned_gestures(400, 1))
-    fleet = fit(data, 6)
+    fleet = fit(data, 6, front_end="none")
     assert fleet.training["recipe"]["shift"] == 0.5
     assert error(fleet) < 35
 
@@ -138,7 +138,7 @@ def test_the_default_search_shifts_unaligned_windows():
 def test_aligned_windows_are_not_shifted_far(rng):
     y = np.arange(200) % 4
     pulses = rng.normal(size=(200, 32)) + 6 * np.eye(32)[8 * y]  # only their moment differs
-    assert quick(pulses[:, :, None], y).training["recipe"]["shift"] < 0.5
+    assert quick(pulses[:, :, None], y, front_end="none").training["recipe"]["shift"] < 0.5
 
 
 def test_a_raw_profile_takes_a_new_tag_when_its_bytes_change_their_meaning(rng, tmp_path):
@@ -167,8 +167,8 @@ def test_a_change_must_win_by_more_than_chance(rng):
     old = torch.tensor(rng.exponential(size=400))
     jitter = torch.tensor(rng.normal(size=400))
     jitter -= jitter.mean()
-    assert not search._beats(old + jitter - 0.02, old, evidence=1)
-    assert search._beats(old + jitter - 0.2, old, evidence=1)
+    assert not validation.beats(old + jitter - 0.02, old, evidence=1)
+    assert validation.beats(old + jitter - 0.2, old, evidence=1)
 
 
 def test_a_fit_runs_on_deterministic_kernels_and_torch_is_left_as_it_was(few_digits):

@@ -1,6 +1,7 @@
 """Measures the baselines for one profile. Each is tuned on the training part alone."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -80,7 +81,7 @@ def compare(
         preparation(test.x),
         len(fleet.classes),
         preparation,
-        Recipe(**training.get("recipe", {})),
+        replace(Recipe(**training.get("recipe", {})), variety=0),
         training.get("effort", "normal"),
         seed,
         train.groups,

@@ -14,9 +14,9 @@ from train.baselines.validation import Indices, some_rows
 from train.fitting.augmentation import Batches, log_oversampling
 from train.fitting.recipe import EFFORTS, Recipe
 from train.fitting.schedule import mlp_schedule
-from train.fitting.search import validation_losses
 from train.fitting.statistics import Statistics
 from train.fitting.torch_setup import set_up_for_steps
+from train.fitting.validation import validation_losses
 
 _RATE, _DECAY = 0.02, 0.02
 _TRIAL_SHARE, _TRIAL_STEPS = 0.1, 150  # of the final fit, but at least so many steps

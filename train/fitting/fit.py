@@ -1,7 +1,7 @@
 """A whole fit: plan each training set, train them together, and assemble the profiles."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from torch import nn
@@ -15,31 +15,16 @@ from train.fitting.initialisation import decoding_transitions
 from train.fitting.loop import resumable_steps, train_step, train_with_own_mlp
 from train.fitting.profiles import with_trained_profiles
 from train.fitting.recipe import EFFORTS, Settings
+from train.fitting.request import Request
 from train.fitting.schedule import Schedule, cnn_draws, cnn_schedule, mlp_schedule
 from train.fitting.search import search_plan
 from train.fitting.server_side import ServerSide
 from train.fitting.torch_setup import derived_seed, set_up_for_steps
 from train.fitting.training_set import Plan, TrainingSet
-from train.fleet import Fleet, Samples
-from train.model.sizes import Choices
+from train.fleet import Fleet
 
 _ADDED_SHARE = 0.5  # of a fleet's steps, behind a frozen classifier: only two layers learn
 _HEAD_START = 6  # samples that the MLP sees, for each one that the CNN will
-
-
-@dataclass(frozen=True)
-class Request:
-    """The profiles that are wanted of one training set."""
-
-    samples: TrainingSet
-    choices: Sequence[Choices]  # for each profile, the sizes that the search may pick from
-    test: Samples | None  # raw; it is scored at the end, and nothing else sees it
-
-    def digest(self, settings: Settings) -> str:
-        """Differs between any two jobs that must not share a checkpoint."""
-        own = self.samples
-        job = (own.name, own.classes, own.preparation.to_json(), self.choices, settings)
-        return job_digest(job, own.x, own.y, *(() if own.groups is None else (own.groups,)))
 
 
 def fit_profiles(
@@ -63,7 +48,15 @@ def fit_profiles(
         checkpoint = Checkpoint(checkpoint_file, digest)
 
     plans = [
-        search_plan(each.samples, each.choices, settings, checkpoint, progress, for_cnn=is_cnn)
+        search_plan(
+            each.samples,
+            each.choices,
+            settings,
+            checkpoint,
+            progress,
+            for_cnn=is_cnn,
+            folds=each.folds,
+        )
         for each in requests
     ]
     schedule, start = joint_schedule(fleet, plans, settings), max(checkpoint.states, default=0)
@@ -123,7 +116,7 @@ def _head_start(
     if progress:
         note("Training W with a small MLP first.")
     plan = replace(plan, sizes=tuple(size for size in plan.sizes if not size.is_raw))
-    normal = mlp_schedule(len(samples.y), plan.preparation.m, 1)
+    normal = mlp_schedule(samples.count, plan.preparation.m, 1)
     steps = _HEAD_START * schedule.steps * schedule.batch // normal.batch
     short = replace(normal, steps=max(1, min(steps, normal.steps)))
     trained, _ = train_with_own_mlp(samples, plan, short, seed, progress=progress)

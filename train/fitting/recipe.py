@@ -7,6 +7,7 @@ from fewbytes.errors import UserError
 
 EFFORTS = {"quick": 0.2, "normal": 1.0, "best": 4.0}  # the length of the final fit, relatively
 PROJECTIONS = ("learned", "pca", "lda", "nca", "random")
+FRONT_END_CHOICES = ("auto", "none", "spectrum", "filters")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Recipe:
     negate: bool = False  # turn half of the signals upside down
     mirror: float = 0.0  # the share of pictures that are mirrored, up to 0.5
     lighting: float = 0.0  # a smooth change of brightness across each picture, as a log-ratio
+    variety: float = 0.0  # of raw signals, in front of the front end; 1 is that of the field
     start: Literal["random", "pca", "lda"] = "random"
     length: float = 1.0  # relative to the schedule's
 
@@ -41,6 +43,7 @@ class Settings:
     epochs: float | None = None  # in place of the length that the effort implies
     projection: str = "learned"  # or one of scikit-learn's, frozen
     spectrum: bool | int = False  # put the log spectrum in front of W; a number is its frame
+    front_end: str = "auto"  # for signals; with a recipe or a spectrum given, auto adds none
     max_flash: int | None = None  # bytes of constants on a device
     recipe: Recipe | None = None  # in place of the search
 
@@ -53,9 +56,14 @@ class Settings:
         for what, given, known in (
             ("effort", self.effort, EFFORTS),
             ("projection", self.projection, PROJECTIONS),
+            ("front end", self.front_end, FRONT_END_CHOICES),
         ):
             if given not in known:
                 raise UserError(f"There is no {what} {given!r}; give {', '.join(known)}.")
+        if self.spectrum is not False and self.front_end not in ("auto", "spectrum"):
+            raise UserError(
+                f"--spectrum is a front end; leave it out, or --front-end {self.front_end}."
+            )
         if self.seed < 0:
             raise UserError(f"The seed is {self.seed}; give one that is not negative.")
         if self.epochs is not None and not self.epochs > 0:

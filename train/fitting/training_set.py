@@ -35,21 +35,32 @@ class TrainingSet:
     """The fleet's samples, or those of one device that has its own."""
 
     name: str | None
-    x: NDArray[np.uint8]  # [n, m]
+    x: NDArray[np.uint8]  # [copies * count, m]: the samples, and then each varied copy of them
     y: NDArray[np.int64]  # indices into the classes
-    groups: NDArray[np.int64] | None  # samples of one group never straddle a split
+    groups: NDArray[np.int64] | None  # [count]: samples of one group never straddle a split
     classes: tuple[str, ...]
     preparation: Preparation
     fixed_projection: FixedProjection | None = None
+    copies: int = 1
+    variety: float = 0.0  # of the copies
     _statistics: dict[bool, Statistics] = field(default_factory=dict, init=False)
     _fixed_rows: dict[int, NDArray[Any]] = field(default_factory=dict, init=False)
 
-    def take(self, rows: NDArray[Any]) -> "TrainingSet":
-        groups = None if self.groups is None else self.groups[rows]
+    @property
+    def count(self) -> int:
+        return len(self.y) // self.copies
+
+    def take(self, mask: NDArray[np.bool_]) -> "TrainingSet":
+        """These of the samples, with their copies."""
+        groups, rows = (
+            None if self.groups is None else self.groups[mask],
+            np.tile(mask, self.copies),
+        )
         return replace(self, x=self.x[rows], y=self.y[rows], groups=groups)
 
     def plan(self, recipe: Recipe, sizes: Sequence[ProfileSize]) -> Plan:
-        counts = tuple(np.bincount(self.y, minlength=len(self.classes)).tolist())
+        counts = tuple(np.bincount(self.y[: self.count], minlength=len(self.classes)).tolist())
+        recipe = replace(recipe, variety=self.variety)
         return Plan(self.name, self.classes, counts, self.preparation, recipe, tuple(sizes))
 
     def statistics(self, centre: bool) -> Statistics:
@@ -67,5 +78,10 @@ class TrainingSet:
         if not self.fixed_projection or not counts:
             return None
         for d in set(counts) - set(self._fixed_rows):
-            self._fixed_rows[d] = self.fixed_projection(self.x, self.y, d)
+            self._fixed_rows[d] = self.fixed_projection(
+                self.x[: self.count], self.y[: self.count], d
+            )
         return torch.tensor(np.concatenate([self._fixed_rows[d] for d in counts])).float()
+
+
+Fold = tuple[TrainingSet, TrainingSet]  # to train on, and to validate on

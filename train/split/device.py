@@ -33,7 +33,14 @@ def run_device(
     checkpoint = Checkpoint(checkpoint_file, request.digest(settings))
     with together(meeting, timeout_s):
         server = Channel(0, "the server")
-        plan = search_plan(request.samples, request.choices, settings, checkpoint, progress=False)
+        plan = search_plan(
+            request.samples,
+            request.choices,
+            settings,
+            checkpoint,
+            progress=False,
+            folds=request.folds,
+        )
         server.send_document({"plan": plan_fields(plan), "kept": list(checkpoint.states)})
         orders, _ = server.receive_document()
         schedule = Schedule(**orders["schedule"])

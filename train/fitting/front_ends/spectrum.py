@@ -1,4 +1,4 @@
-"""Chooses, from the training samples, the ranges, frames and bands of a log spectrum."""
+"""Chooses, from the training samples, the frames and bands of a log spectrum."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
-from fewbytes.front_ends.scaling import Kind, Scaling
+from fewbytes.front_ends.scaling import Scaling
 from fewbytes.front_ends.spectrum import (
-    LEVEL_BITS,
     MAX_FRAME,
     MAX_FRAMES,
     MIN_FRAME,
@@ -19,19 +18,20 @@ from fewbytes.front_ends.spectrum import (
 )
 from fewbytes.preparation import Preparation, describe_shape
 from fewbytes.sample import is_table
+from train.fitting.front_ends.ranges import MAX_CHANNELS, channel_scaling
 
-MAX_CHANNELS = 64
 MAX_READINGS = 1 << 22  # in a window: 87 s at 48 kHz
 _USUAL_FRAME = 512  # 32 ms at 16 kHz
 _USUAL_BYTES = 1024  # of a spectrum; more cost flash, and training data to learn their weights
 _MOST_SLICES, _SLICE_FRAMES, _SLICE_BANDS = 16, 2, 32
 _UNSTEADY_DB = 3.0  # slices that differ by more than this are worth telling apart
-_OUTLIER = 64  # times the usual peak: a range that wide leaves the usual signal 13 bits
-_SURVEY_VALUES = 1 << 21
+_EXAMPLE_VALUES = 1 << 21
+_FRAME_S, _LEAST_MEL_FRAME, _LEAST_FRAMES, _MOST_MEL_SLICES = 0.032, 64, 12, 64
+_MEL_BANDS, _LOWEST_HZ, _HIGHEST_HZ, _MEL_CORNER_HZ = 24, 100, 7600, 700
 
 
-def _time_and_channels(survey: NDArray[Any]) -> tuple[int, int]:
-    shape = survey.shape[1:]
+def _time_and_channels(examples: NDArray[Any]) -> tuple[int, int]:
+    shape = examples.shape[1:]
     sizes = [size for size in shape if size > 1]
     time, channels = (*sizes, 1, 1)[:2]
     if len(sizes) == 2 and time <= MAX_CHANNELS and channels >= max(MIN_FRAME, 2 * time):
@@ -50,42 +50,12 @@ def _time_and_channels(survey: NDArray[Any]) -> tuple[int, int]:
             f"--spectrum takes up to {MAX_READINGS:,} readings a sample, not "
             f"{time * channels:,}; give a shorter --window."
         )
-    if len(shape) == 1 and is_table(survey):
+    if len(shape) == 1 and is_table(examples):
         raise UserError(
             f"--spectrum needs a time axis, but neighbours among these {time} columns are unlike "
             "in scale; leave it out, or say how they are laid out with --shape TIMExCHANNELS."
         )
     return time, channels
-
-
-def _ranges(windows: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each channel's range in [n, time, channels], with room for signals twice as strong."""
-    channels = windows.transpose(2, 0, 1)
-    lows = np.array([channel.min(axis=1) for channel in channels], np.float64)
-    highs = np.array([channel.max(axis=1) for channel in channels], np.float64)
-    # Only a glitch is cut off: a loud class has its peaks in more than a few windows.
-    low = np.quantile(lows, 0.002, axis=1, method="higher")
-    high = np.quantile(highs, 0.998, axis=1, method="lower")
-    reach = np.where(high > low, _OUTLIER / 2 * (high - low), np.inf)
-    low = np.maximum(lows.min(axis=1), low - reach)
-    high = np.minimum(highs.max(axis=1), high + reach)
-    return low - (high - low) / 2, high + (high - low) / 2
-
-
-def _scaling(windows: NDArray[Any], seen: tuple[float, float], is_whole: bool) -> Scaling:
-    low, high = _ranges(windows)
-    kinds: tuple[Kind, ...] = ("uint8", "int16", "int32")
-    for kind in kinds if is_whole else ():
-        bounds = np.iinfo(kind)
-        is_wanted = kind != "uint8" or windows.dtype == np.uint8
-        if is_wanted and bounds.min <= seen[0] and seen[1] <= bounds.max:
-            # One short of all int32, whose 2^32 values would have a gain of 0.
-            low = np.floor(low).clip(max(bounds.min, 1 - 2**31), bounds.max).astype(np.int32)
-            high = np.ceil(high).clip(low, bounds.max).astype(np.int32)
-            return Scaling(kind, low, high, LEVEL_BITS, windows[0].size)
-    low, high = low.astype(np.float32), high.astype(np.float32)
-    high = np.where(high - low > 1e-30, high, low + np.maximum(1, np.abs(low)))
-    return Scaling("float32", low, high, LEVEL_BITS, windows[0].size)
 
 
 def _edges(bins: int, bands: int) -> tuple[int, ...]:
@@ -149,24 +119,71 @@ def _frame(time: int, asked: int | None) -> int:
     return int(asked)
 
 
-def choose_spectrum(
-    samples: NDArray[Any], seen: tuple[float, float], is_whole: bool, frame: int | None
-) -> Preparation:
+def _examples(windows: NDArray[Any]) -> NDArray[Any]:
+    rows = np.random.default_rng(0).permutation(len(windows))
+    return windows[rows[: max(32, _EXAMPLE_VALUES // windows[0].size)]]
+
+
+def _levels(windows: NDArray[Any], scaling: Scaling) -> NDArray[Any]:
+    some = _examples(windows)
+    return scaling(some.reshape(len(some), -1)).reshape(some.shape)
+
+
+def usual_spectrum(windows: NDArray[Any], scaling: Scaling, frame: int | None = None) -> Spectrum:
     """One fine spectrum for signals that are steady, and a row of coarse ones for the others."""
-    rows = np.random.default_rng(0).permutation(len(samples))
-    survey = samples[rows[: max(32, _SURVEY_VALUES // samples[0].size)]]
-    time, channels = _time_and_channels(survey)
-    chosen = _frame(time, frame)
-    scaling = _scaling(samples.reshape(len(samples), time, channels), seen, is_whole)
+    _, time, channels = windows.shape
+    chosen, levels = _frame(time, frame), _levels(windows, scaling)
     bands = chosen // 2 if frame else max(_SLICE_BANDS, _USUAL_BYTES // channels)
     spectrum = plan_spectrum(time, chosen, 1, bands)
-    levels = scaling(survey.reshape(len(survey), -1)).reshape(-1, time, channels)
-
     slices = min(_MOST_SLICES, spectrum.frames // _SLICE_FRAMES)
     if slices > 1 and _is_unsteady(levels, chosen, slices):
         bands = max(_SLICE_BANDS, _USUAL_BYTES // (2 * slices * channels))
         spectrum = plan_spectrum(time, chosen, slices, bands)
-    spectrum = replace(spectrum, floor=_floor(spectrum, levels))
-    return Preparation(
-        samples.shape[1:], scaling.kind, scaling.low, scaling.high, seen, (spectrum,)
+    return replace(spectrum, floor=_floor(spectrum, levels))
+
+
+def coarse_spectrum(windows: NDArray[Any], scaling: Scaling, usual: Spectrum) -> Spectrum | None:
+    """A cheaper one: shorter frames and fewer bands, summed over the whole window."""
+    if (frame := usual.frame // 4) < MIN_FRAME:
+        return None
+    spectrum = plan_spectrum(windows.shape[1], frame, 1, _SLICE_BANDS)
+    return replace(spectrum, floor=_floor(spectrum, _levels(windows, scaling)))
+
+
+def _mel_edges(frame: int, rate_hz: float) -> tuple[int, ...]:
+    """After the mean level, a band of rumble; then bands of equal width in mels."""
+    low, high = np.log1p(np.array([_LOWEST_HZ, min(_HIGHEST_HZ, rate_hz / 2)]) / _MEL_CORNER_HZ)
+    edges = [1]
+    for hz in _MEL_CORNER_HZ * np.expm1(np.linspace(low, high, _MEL_BANDS + 1)[:-1]):
+        edges.append(max(edges[-1] + 1, round(hz * frame / rate_hz)))
+    return (*(edge for edge in edges if edge < frame // 2), frame // 2)
+
+
+def mel_spectrogram(
+    windows: NDArray[Any], scaling: Scaling, rate_hz: float | None
+) -> Spectrum | None:
+    """Frames of about 32 ms, as is usual for sound, if a window holds enough of them."""
+    time = windows.shape[1]
+    instants = _FRAME_S * rate_hz if rate_hz and rate_hz > 10 * _LOWEST_HZ else min(512, time / 24)
+    frame = int(np.clip(2 ** round(np.log2(instants)), _LEAST_MEL_FRAME, MAX_FRAME))
+    hop = 5 * frame // 8
+    if (frames := (time - frame) // hop + 1) < _LEAST_FRAMES:
+        return None
+    slice_frames = -(-frames // _MOST_MEL_SLICES)
+    edges = _mel_edges(frame, max(rate_hz or frame / _FRAME_S, 20 * _LOWEST_HZ))
+    spectrum = Spectrum(frame, hop, frames // slice_frames, slice_frames, edges)
+    # The floor is as low as the loudest sound allows, since the levels are made relative.
+    loudest = int(
+        logarithm(spectrum.sums(_levels(windows, scaling))[:, :, 1:].max(keepdims=True)).max()
     )
+    return replace(spectrum, floor=max(0, loudest + 2 * STEPS_AN_OCTAVE - 255))
+
+
+def spectrum_preparation(
+    samples: NDArray[Any], seen: tuple[float, float], frame: int | None
+) -> Preparation:
+    """What --spectrum asks for."""
+    windows = samples.reshape(len(samples), *_time_and_channels(_examples(samples)))
+    scaling = channel_scaling(windows, seen)
+    front_ends = (usual_spectrum(windows, scaling, frame),)
+    return Preparation(samples.shape[1:], scaling.kind, scaling.low, scaling.high, seen, front_ends)

@@ -1,0 +1,125 @@
+"""Recordings that hold one event each: a trigger for them, and the window that it cuts of each."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fewbytes.errors import UserError
+from fewbytes.front_ends.spectrum import logarithm
+from fewbytes.front_ends.trigger import MAX_BLOCK_READINGS, Detector, Trigger
+
+Readings = NDArray[Any]  # [time, channels]
+
+MIN_WINDOW = 16
+_BLOCKS = 64  # in a window, about
+_PRE_ROLL = 0.2  # of the window
+_ROOM = 1.25  # for the faint end of an event, and for a slower one
+_EXAMPLES = 400
+_USUAL_CHANGE_BITS = 11  # leaves a stronger event 5 bits of room, and its background 11 of detail
+# In the trigger's steps of half a decibel:
+_MARGIN = 18
+_EVENT_SPAN = 40  # an event lasts while it is this near its peak
+_QUIETEST = 40  # below the peak of the weaker events, nothing fires
+
+
+def _smoothed_levels(trigger: Trigger, readings: Readings) -> NDArray[np.int64]:
+    """Nearly the trigger's own."""
+    energies = trigger.energies(np.pad(readings, ((trigger.lag, trigger.block), (0, 0)), "edge"))
+    return logarithm(np.convolve(np.pad(energies, (1, 2), "edge"), np.ones(4, int), "valid"))
+
+
+def _quiet(levels: NDArray[np.int64]) -> float:
+    return float(np.quantile(levels, 0.1))
+
+
+def _sized(window: int, lag: int, examples: Sequence[Readings]) -> Trigger:
+    """A trigger for windows of about this length, which weighs all channels alike."""
+    channels = examples[0].shape[1]
+    block = max(1, min(window // _BLOCKS, MAX_BLOCK_READINGS // channels))
+    blocks = math.ceil(window / block)
+    pre_roll = block * max(1, round(_PRE_ROLL * blocks))
+    lag = min(lag, pre_roll)
+    padded = (np.pad(each, ((lag, 0), (0, 0)), "edge").astype(float) for each in examples)
+    changes = np.array([np.quantile(np.abs(x[lag:] - x[:-lag]), 0.98, axis=0) for x in padded])
+    usual = np.quantile(changes, 0.75, axis=0)
+    # A channel that hardly ever changes must not have its flicker magnified.
+    bits = np.log2(np.where(usual > 0, usual, np.inf))
+    shifts = tuple(np.rint(bits - _USUAL_CHANGE_BITS).clip(-100, 100).astype(int).tolist())
+    rise = round(math.log2(blocks))
+    return Trigger(blocks * block, pre_roll, block, lag, shifts, _MARGIN, 0, 1, rise, rise - 3)
+
+
+def _best_lag(window: int, examples: Sequence[Readings]) -> int:
+    """The shortest at which events change nearly as much as at any: it passes the least rumble."""
+    lags = [1 << power for power in range(max(1, window // 16).bit_length())]
+    padded = [np.pad(each, ((lags[-1], 0), (0, 0)), "edge").astype(float) for each in examples]
+    changes = np.array([[np.abs(x[lag:] - x[:-lag]).sum(axis=0) for lag in lags] for x in padded])
+    shares = (changes / (changes.max(axis=1, keepdims=True) + 1e-300)).mean(axis=(0, 2))
+    return lags[int(np.argmax(shares >= 0.7 * shares.max()))]
+
+
+def _duration(levels: NDArray[np.int64]) -> int:
+    """In blocks; 0 for a recording in which nothing stands out."""
+    quiet, peak = _quiet(levels), levels.max()
+    (loud,) = np.nonzero(levels >= max(peak - _EVENT_SPAN, (peak + quiet) / 2))
+    return int(loud[-1] - loud[0] + 1) if peak - quiet >= _MARGIN else 0
+
+
+def choose_trigger(recordings: Sequence[Readings], window: int | None = None) -> Trigger:
+    """Its window, unless one is given, holds nine in ten of the events after its pre-roll."""
+    examples = recordings[:: 1 + len(recordings) // _EXAMPLES]
+    length = int(np.quantile([len(each) for each in examples], 0.9))
+    if (window or length) < MIN_WINDOW:
+        raise UserError(
+            f"--events needs windows of {MIN_WINDOW} or more readings, and these would have "
+            f"{window or length}; record at a higher rate, or leave it out."
+        )
+    lag = _best_lag(window or length, examples)
+    if not window:
+        rough = _sized(length, lag, examples)
+        durations = [_duration(_smoothed_levels(rough, each)) for each in examples]
+        # Recordings that were trimmed to their event have no quiet to tell its length by.
+        is_trimmed = 2 * np.count_nonzero(durations) < len(durations)
+        lasts = (
+            length if is_trimmed else rough.block * np.quantile([d for d in durations if d], 0.9)
+        )
+        window = max(MIN_WINDOW, round(_ROOM * lasts / (1 - _PRE_ROLL)))
+    trigger = _sized(window, lag, examples)
+    levels = [_smoothed_levels(trigger, each) for each in examples]
+    events = [own for own in levels if _duration(own)] or levels
+    weak_peak = np.quantile([own.max() for own in events], 0.1)
+    if weak_peak <= _MARGIN:
+        raise UserError("--events finds nothing that changes in these recordings; check them.")
+    brief = np.quantile([np.sum(own >= own.max() - _MARGIN) for own in events], 0.02)
+    least_blocks = int(np.clip(brief, 1, trigger.pre_roll // trigger.block // 2 + 1))
+    least_level = max(0, int(weak_peak) - _QUIETEST)
+    return replace(trigger, least_level=least_level, least_blocks=least_blocks)
+
+
+def cut_event(trigger: Trigger, readings: Readings) -> tuple[Readings, bool]:
+    """A recording's window as a device would cut it, and whether the trigger found an event.
+
+    The stream is taken to have been as quiet as the recording's own background before it began.
+    Of several windows the liveliest is the event. With none, the liveliest part is cut.
+    """
+    window, block, blocks = trigger.window, trigger.block, trigger.window // trigger.block
+    padded = np.pad(readings, ((window, window), (0, 0)), "edge")
+    energies = trigger.energies(padded[window - trigger.lag :])
+    own = energies[: max(1, len(readings) // block)]
+    background = int(np.partition(own, len(own) // 10)[len(own) // 10])
+    detector = Detector(trigger)
+    detector.step(background)
+    ends = [at + 1 for at, energy in enumerate(energies.tolist()) if detector.step(energy)]
+    totals = np.concatenate([np.zeros(blocks + 1, np.int64), energies.cumsum()])
+    within = totals[blocks:] - totals[:-blocks]  # of the window that ends after each block
+    if ends:
+        end = max(ends, key=within.__getitem__)
+    else:
+        end = int(np.argmax(own)) + blocks * 2 // 3
+        if len(own) >= blocks:  # wholly within the recording
+            end = min(max(end, blocks), len(own))
+    return padded[end * block : end * block + window], bool(ends)

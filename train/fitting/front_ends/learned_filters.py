@@ -1,0 +1,167 @@
+"""Trains the learned filters with a classifier of their own, and rounds them to integers."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from fewbytes.front_ends.learned_filters import MAX_INPUTS, Convolution, LearnedFilters
+from train.fitting.optimiser import Adam
+from train.fitting.torch_setup import best_device, set_up_for_steps
+
+BATCH = 128
+_RATE, _DECAY, _DROPOUT, _LABEL_SMOOTHING = 0.015, 0.05, 0.1, 0.1
+_STEPS, _AT_SAMPLES, _LEAST_STEPS = 6000, 30_000, 60  # of a normal effort
+_FILTERS, _TAPS, _POSITIONS = 32, 5, 24
+_PACE, _DELAY, _PITCH_BANDS, _TILT_STEPS, _MASK = 0.1, 0.05, 0.5, 5, 0.08
+_HIDDEN = 128
+_CALIBRATION_SAMPLES = 2048
+_SLICES = 3
+
+
+class Layer(NamedTuple):
+    filters: int
+    taps: int
+    stride: int
+
+
+def _layers(time: int, channels: int) -> list[Layer]:
+    """The first strides so far that the second has a few dozen positions."""
+    stride = max(1, min(round(time / _POSITIONS), MAX_INPUTS // channels // 2))
+    first = Layer(_FILTERS, min(max(_TAPS, 2 * stride), MAX_INPUTS // channels), stride)
+    positions = (time - first.taps) // stride + 1
+    return [first, Layer(_FILTERS, min(_TAPS, positions // 2), 1)]
+
+
+class _Network(nn.Module):
+    """Standardised samples [n, time, channels] to logits."""
+
+    def __init__(self, layers: Sequence[Layer], time: int, channels: int, classes: int) -> None:
+        super().__init__()
+        self.layers = layers
+        self.filters, self.norms = nn.ModuleList(), nn.ModuleList()
+        for layer in layers:
+            self.filters.append(nn.Linear(layer.taps * channels, layer.filters, bias=False))
+            self.norms.append(nn.BatchNorm1d(layer.filters))
+            time, channels = (time - layer.taps) // layer.stride + 1, layer.filters
+        self.slices = min(_SLICES, time)
+        members = torch.zeros(self.slices, time)
+        for s in range(self.slices):
+            members[s, time * s // self.slices : time * (s + 1) // self.slices] = 1
+        self.means: Tensor
+        self.register_buffer("means", members / members.sum(dim=1, keepdim=True))
+        pooled = (self.slices + 1) * channels
+        self.head = nn.Sequential(
+            nn.Dropout(_DROPOUT), nn.Linear(pooled, _HIDDEN), nn.GELU(), nn.Linear(_HIDDEN, classes)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer, filters, norm in zip(self.layers, self.filters, self.norms, strict=True):
+            channels = x.shape[2]
+            windows = x.flatten(1).unfold(1, layer.taps * channels, layer.stride * channels)
+            x = norm(filters(windows.flatten(0, 1))).relu().unflatten(0, windows.shape[:2])
+        logits: Tensor = self.head(
+            torch.cat([self.means @ x, x.amax(1, keepdim=True)], 1).flatten(1)
+        )
+        return logits
+
+
+def _interpolation(size: int, stretch: Tensor, shift: Tensor) -> Tensor:
+    """[n, size, size]: resamples an axis linearly about its middle, holding its ends."""
+    steps = torch.arange(size, device=shift.device, dtype=torch.float32)
+    at = ((steps - (size - 1) / 2) * stretch + (size - 1) / 2 + shift).clamp(0, size - 1)
+    return (at[:, :, None] - steps).abs_().neg_().add_(1).relu_()
+
+
+def _augmented_spectra(x: Tensor, strength: float) -> Tensor:
+    """[n, time, bands] in half decibels, as another speaker and microphone might have made them."""
+    count, time, bands = x.shape
+    pace, delay, pitch, tilt, bend = strength * torch.randn(5, count, 1, device=x.device)
+    x = _interpolation(time, (_PACE * pace).exp(), _DELAY * time * delay) @ x
+    x = x @ _interpolation(bands, torch.ones_like(pitch), _PITCH_BANDS * pitch).mT
+    across = torch.linspace(0, torch.pi, bands, device=x.device)
+    colour = _TILT_STEPS * (tilt * across.cos() + bend * (2 * across).cos())
+    x = torch.where(x > 0, x + colour[:, None], x).relu_()
+    # One stretch of time and one of frequency are masked, after SpecAugment (Park et al., 2019).
+    middle, reach = torch.rand(2, 2, count, 1, device=x.device)
+    reach *= _MASK * strength
+    in_time = (torch.linspace(0, 1, time, device=x.device) - middle[0]).abs() < reach[0]
+    in_band = (across / torch.pi - middle[1]).abs() < reach[1]
+    return torch.where(in_time[:, :, None] | in_band[:, None], x.mean(dim=(1, 2), keepdim=True), x)
+
+
+@torch.no_grad()
+def _in_integers(
+    network: _Network, x: NDArray[np.uint8], mean: Tensor, scale: Tensor
+) -> LearnedFilters:
+    """Each filter's byte spans about what the filter reaches on these samples."""
+    units, offsets = scale.cpu().double().numpy(), -(mean * scale).cpu().double().numpy()
+    layers = []
+    for layer, filters, norm in zip(network.layers, network.filters, network.norms, strict=True):
+        own: Any = norm
+        gain = (own.weight * (own.running_var + own.eps).rsqrt()).cpu().double().numpy()
+        weights = (
+            next(filters.parameters()).cpu().double().numpy().reshape(layer.filters, layer.taps, -1)
+        )
+        weights = weights * gain[:, None, None]
+        bias = own.bias.cpu().double().numpy() - gain * own.running_mean.cpu().numpy()
+        bias, weights = bias + (weights * offsets).sum(axis=(1, 2)), weights * units
+        windows = np.lib.stride_tricks.sliding_window_view(x, layer.taps, axis=1)[
+            :, :: layer.stride
+        ]
+        inputs = windows.swapaxes(2, 3).reshape(-1, weights[0].size).astype(np.float32)
+        reach = np.quantile(inputs @ weights.reshape(layer.filters, -1).T + bias, 0.9999, axis=0)
+        # The weights use all of int8; the shift then makes a byte's step the next power of two.
+        steps = np.abs(weights).max(axis=(1, 2)).clip(1e-12) / 127
+        shifts = np.ceil(np.log2(reach.clip(1e-6) / steps / 255)).clip(0, 24)
+        rounded = np.rint(weights / steps[:, None, None])
+        lost = (weights / steps[:, None, None] - rounded).reshape(layer.filters, -1) @ inputs.mean(
+            0
+        )
+        whole_bias = np.rint(bias / steps + lost + 2 ** (shifts - 1)).clip(-(2**30), 2**30)
+        layers.append(
+            Convolution(
+                rounded.astype(np.int8),
+                whole_bias.astype(np.int32),
+                shifts.astype(np.uint8),
+                layer.stride,
+            )
+        )
+        x, units, offsets = layers[-1](x), steps * 2**shifts, np.zeros(layer.filters)
+    return LearnedFilters(tuple(layers), network.slices)
+
+
+def train_filters(
+    x: NDArray[np.uint8],
+    y: NDArray[np.int64],
+    share: float,
+    seed: int,
+    *,
+    spectral_variety: float = 0,
+) -> LearnedFilters:
+    """For bytes [n, time, channels] and their classes."""
+    device, (_, time, channels) = best_device(), x.shape
+    layers = _layers(time, channels)
+    steps = max(_LEAST_STEPS, round(share * _STEPS * min(1.5, (len(x) / _AT_SAMPLES) ** 0.75)))
+    with set_up_for_steps(BATCH, time * channels, _HIDDEN):
+        torch.manual_seed(seed)
+        samples, labels = torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)
+        some = torch.randperm(len(x))[:_CALIBRATION_SAMPLES]
+        mean = samples[some].float().mean(dim=(0, 1))
+        scale = 1 / samples[some].float().std(dim=(0, 1)).clamp(min=2)
+        network = _Network(layers, time, channels, int(y.max()) + 1).to(device)
+        adam = Adam((network.parameters(), _RATE), decay=_DECAY)
+        for step in range(steps):
+            rows = torch.randint(len(x), (BATCH,), device=device)
+            batch = samples[rows].float()
+            if spectral_variety:
+                batch = _augmented_spectra(batch, spectral_variety)
+            logits = network((batch - mean) * scale)
+            nn.functional.cross_entropy(
+                logits, labels[rows], label_smoothing=_LABEL_SMOOTHING
+            ).backward()
+            adam.advance((step + 0.5) / steps)
+        return _in_integers(network.eval(), x[some.numpy()], mean, scale)
