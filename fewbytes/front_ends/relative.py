@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fewbytes.front_ends.interface import Costs, Signal, in_words
 
-_CODE_BYTES, _FOR_A_BYTE = 320, 22
+_CODE_BYTES, _FOR_A_BYTE = 360, 30
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Relative:
 
     def costs(self, signal: Signal) -> Costs:
         held = signal.time * (signal.channels - self.skip)
-        return Costs(0, _CODE_BYTES, in_words(9 + held), plain=_FOR_A_BYTE * held)
+        return Costs(0, _CODE_BYTES, in_words(9 + held), plain=_FOR_A_BYTE * signal.time * signal.channels)
 
     def describe(self) -> str:
         return f"levels within {self.span / 2:.0f} dB of the sample's loudest"

@@ -18,8 +18,8 @@ MAX_FRAMES = 1 << 16  # and so could the sum of more means
 STEPS_AN_OCTAVE = 12  # so a step is 0.502 dB
 # The logarithm of 1 + i/32, for the five bits that follow a number's leading one.
 MANTISSAS = np.rint(STEPS_AN_OCTAVE * np.log2(1 + np.arange(32) / 32)).astype(np.uint8)
-_MAX_CODE_BYTES = 2048
-_FOR_A_BUTTERFLY, _FOR_A_POINT, _FOR_A_BYTE = 61, 92, 145
+_MAX_CODE_BYTES = 2400
+_FOR_A_BUTTERFLY, _FOR_A_POINT, _FOR_A_READING, _FOR_A_BYTE = 46, 47, 44, 95
 _CHUNK_VALUES = 1 << 16  # a transform of this many stays in the cache
 
 Integers = NDArray[np.int64]
@@ -113,8 +113,8 @@ class Spectrum:
             flash_bytes=tables + 2 * self.bands * self.merges_bins,
             code_bytes=_MAX_CODE_BYTES,
             ram_bytes=4 * (self.frame + self.bands * signal.channels) + held_bytes + 8,
-            plain=_FOR_A_POINT * points + _FOR_A_BYTE * math.prod(self.output_shape(signal)),
-            wide=_FOR_A_BUTTERFLY * butterflies,
+            plain=_FOR_A_READING * signal.time * signal.channels + _FOR_A_BYTE * math.prod(self.output_shape(signal)),
+            wide=_FOR_A_BUTTERFLY * butterflies + _FOR_A_POINT * points,
         )
 
     def describe(self) -> str:

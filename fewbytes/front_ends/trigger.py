@@ -14,8 +14,8 @@ MAX_CHANGE = 0xFFFF
 MAX_BLOCK_READINGS = 1 << 13  # so that the smoothed energy fits 31 bits
 RESTART_STEPS = 24  # 12 dB
 _MANTISSAS = MANTISSAS.tolist()
-_CODE_BYTES = 900
-_FOR_A_READING, _FOR_A_SHIFT, _FOR_A_FLOAT, _FOR_A_BLOCK = 16, 10, 80, 200
+_CODE_BYTES = 1000
+_FOR_A_READING, _FOR_A_CHANGE, _FOR_A_SHIFT, _FOR_A_FLOAT, _FOR_A_BLOCK = 9, 9, 29, 94, 106
 
 
 def level_of(energy: int) -> int:
@@ -85,13 +85,13 @@ class Trigger:
     def costs(self, signal: Signal) -> Costs:
         """The instructions are for watching a window's worth of readings."""
         readings, has_shifts = signal.time * signal.channels, len(set(self.shifts)) > 1
-        watching = (_FOR_A_READING + _FOR_A_SHIFT * has_shifts) * readings
+        watching = (_FOR_A_CHANGE + _FOR_A_SHIFT * has_shifts) * readings
         packed = watching * self.is_packed(signal)
         return Costs(
             flash_bytes=len(MANTISSAS) + len(self.shifts) * has_shifts,
             code_bytes=_CODE_BYTES,
             ram_bytes=in_words(33 + self.pre_roll * signal.channels * signal.value_bytes),
-            plain=watching - packed + _FOR_A_BLOCK * signal.time // self.block + 2 * readings,
+            plain=watching - packed + _FOR_A_BLOCK * signal.time // self.block + _FOR_A_READING * readings,
             packed=packed,
             floating=_FOR_A_FLOAT * readings * signal.is_float,
         )

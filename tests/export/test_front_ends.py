@@ -204,9 +204,9 @@ def test_the_printed_costs_are_those_of_the_compiled_code(make, target, tmp_path
     counts = measure_front_ends(case, target, target)
     assert 0.6 < counts[0]["code_bytes"] / report["front_end_code_bytes"] <= 1
     for row in counts:
-        assert report[f"{row['part']}_instructions"] == pytest.approx(row["instructions"], rel=0.2)
+        assert report[f"{row['part']}_instructions"] == pytest.approx(row["instructions"], rel=0.15)
     total = sum(row["instructions"] for row in counts)
-    assert report["front_end_instructions"] == pytest.approx(total, rel=0.1)
+    assert report["front_end_instructions"] == pytest.approx(total, rel=0.06)
 
 
 def test_the_export_describes_every_part(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.kernels import cores
 from benchmarks.kernels.cores import request
+from benchmarks.kernels.front_ends import measure_front_ends
 from benchmarks.synthetic import encoder_for, noise_windows
 from tests.toolchains import (
     UBSAN,
@@ -135,3 +136,16 @@ def test_the_selftest_notices_one_changed_digit(place, tmp_path):
     preparation = choose_preparation(noise_windows((512,), "int16"), spectrum=True)
     cores.write_profile(encoder_for(preparation, 4), "portable", tmp_path)
     assert_selftest_notices(place, core, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("target", "instants", "most"), [("cortex-m0", 300, 95_000), ("cortex-m4", 512, 54_000)]
+)
+def test_the_instructions_are_few_and_near_those_reported(target, instants, most):
+    need(*cores.CORES[target].missing_tools)
+    windows = noise_windows((instants,), "int16")
+    case = choose_preparation(windows, spectrum=True), windows
+    (counted,) = measure_front_ends(case, target, target)
+    assert counted["instructions"] < most
+    assert counted["modelled_instructions"] == pytest.approx(counted["instructions"], rel=0.06)
+    assert counted["code_bytes"] < case[0].costs.code_bytes
