@@ -21,9 +21,9 @@ _ROOM = 1.25  # for the faint end of an event, and for a slower one
 _EXAMPLES = 400
 _USUAL_CHANGE_BITS = 11  # leaves a stronger event 5 bits of room, and its background 11 of detail
 # In the trigger's steps of half a decibel:
-_MARGIN = 18
+_MARGIN = 20
 _EVENT_SPAN = 40  # an event lasts while it is this near its peak
-_QUIETEST = 40  # below the peak of the weaker events, nothing fires
+_QUIETEST = 36  # below the peak of the weaker events, nothing fires
 
 
 def _smoothed_levels(trigger: Trigger, readings: Readings) -> NDArray[np.int64]:
@@ -49,8 +49,8 @@ def _sized(window: int, lag: int, examples: Sequence[Readings]) -> Trigger:
     # A channel that hardly ever changes must not have its flicker magnified.
     bits = np.log2(np.where(usual > 0, usual, np.inf))
     shifts = tuple(np.rint(bits - _USUAL_CHANGE_BITS).clip(-100, 100).astype(int).tolist())
-    rise = round(math.log2(blocks))
-    return Trigger(blocks * block, pre_roll, block, lag, shifts, _MARGIN, 0, 1, rise, rise - 3)
+    rise = round(math.log2(blocks)) - 1  # the floor follows within about half a window
+    return Trigger(blocks * block, pre_roll, block, lag, shifts, _MARGIN, 0, 1, rise, rise - 1)
 
 
 def _best_lag(window: int, examples: Sequence[Readings]) -> int:

@@ -91,7 +91,7 @@ class SignalAugmentation:
         return x
 
     @staticmethod
-    def _amplitudes(decibels: NDArray[Any]) -> Floats:
+    def _amplitudes(decibels: Any) -> Floats:
         return np.asarray(10 ** (decibels / 20), np.float32)[:, None, None]
 
     def _retimed(self, x: Floats, rng: np.random.Generator) -> Floats:
