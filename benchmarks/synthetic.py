@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes.encoder import Encoder, profile_name
-from fewbytes.front_ends import FixedFilters, LearnedFilters, Relative, Spectrum
-from fewbytes.front_ends.fixed_filters import TAPS, Kernel, kernel_outputs
-from fewbytes.front_ends.learned_filters import Convolution
+from fewbytes.front_ends.fixed_filters import TAPS, FixedFilters, Kernel, kernel_outputs
+from fewbytes.front_ends.learned_filters import Convolution, LearnedFilters
+from fewbytes.front_ends.relative import Relative
 from fewbytes.front_ends.scaling import Scaling
+from fewbytes.front_ends.spectrum import Spectrum
 from fewbytes.front_ends.trigger import Trigger
 from fewbytes.preparation import Preparation
 from fewbytes.sample import signal_type

@@ -160,10 +160,6 @@ class Preparation:
         line = "; ".join([*self.describe_parts(), f"W takes {self.m:,} bytes."])
         return line[0].upper() + line[1:]
 
-    @property
-    def spectrum(self) -> Any:
-        return next((each for each in self.front_ends if each.name == "spectrum"), None)
-
     def flatten(self, samples: ArrayLike) -> NDArray[Any]:
         """Raw samples as [n, raw_count], or an error if they are not of this shape."""
         raw = np.asarray(samples)

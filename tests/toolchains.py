@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks.kernels import cores
 from benchmarks.synthetic import encoder_for, random_encoder
+from fewbytes.front_ends.trigger import EventCutter
 from fewbytes.packet import build_packet
 from fewbytes.packing import pack
 from fewbytes.projection import Projection
@@ -116,6 +117,26 @@ def check_front_ends(encoder, raw, folder, *build):
     answers = answers_of(encoder, folder, requests, *build)
     assert_answers(answers, encoder, encoder.preparation(raw))
     return answers
+
+
+def assert_events(output, encoder, stream, least=8):
+    """Those that numpy cuts, each at its last reading, but none that holds NaN or infinity."""
+    cut = EventCutter(encoder.preparation.trigger).feed(stream)
+    starts, windows = zip(*(each for each in cut if np.isfinite(each[1]).all()), strict=True)
+    events = cores.parse_events(output, encoder)
+    ends = [start * stream.shape[1] + windows[0].size for start in starts]
+    assert len(ends) >= least and events["end"].tolist() == ends
+    np.testing.assert_array_equal(events["z"], encoder.levels(windows))
+    return events
+
+
+def heard(encoder, stream, folder, target="portable", core="host", flags=UBSAN):
+    """What benchmarks/kernels/listener.c makes of a stream."""
+    core = cores.CORES[core]
+    need(*core.missing_tools)
+    cores.write_profile(encoder, target, folder)
+    program = cores.build(core, folder, flags, "listener.c")
+    return cores.run(core, program, cores.in_pieces(stream, (1, 7, 0, 64, 500, 2, 33)))
 
 
 def assert_selftest_notices(place, core, folder):

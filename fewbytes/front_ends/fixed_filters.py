@@ -46,13 +46,19 @@ def kernel_outputs(
     for kernel in kernels:
         if (key := kernel[:2]) not in shared:
             first, end = -kernel.reach % stride, series.shape[1] - kernel.reach
-            tripled = 3 * series[kernel.channel]
             starts = range(0, kernel.reach + 1, kernel.dilation)
-            taps = [tripled[start + first : start + end : stride] for start in starts]
-            shared[key] = taps, sum(taps[1:], taps[0]) // 3
+            taps = [series[kernel.channel, at + first : at + end : stride] for at in starts]
+            total = taps[0] + taps[1]
+            for tap in taps[2:]:
+                total += tap
+            shared[key] = taps, total
         taps, total = shared[key]
-        a, b, c = (taps[tap] for tap in kernel.taps)
-        outputs.append(a + b + c - total)
+        a, b, c = (taps[at] for at in kernel.taps)
+        output = a + b  # the rest is in place, which is quicker
+        output += c
+        output *= 3
+        output -= total
+        outputs.append(output)
     return outputs
 
 

@@ -35,7 +35,9 @@ class Relative:
 
     def costs(self, signal: Signal) -> Costs:
         held = signal.time * (signal.channels - self.skip)
-        return Costs(0, _CODE_BYTES, in_words(9 + held), plain=_FOR_A_BYTE * signal.time * signal.channels)
+        return Costs(
+            0, _CODE_BYTES, in_words(9 + held), plain=_FOR_A_BYTE * signal.time * signal.channels
+        )
 
     def describe(self) -> str:
         return f"levels within {self.span / 2:.0f} dB of the sample's loudest"

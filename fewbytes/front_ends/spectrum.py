@@ -113,7 +113,8 @@ class Spectrum:
             flash_bytes=tables + 2 * self.bands * self.merges_bins,
             code_bytes=_MAX_CODE_BYTES,
             ram_bytes=4 * (self.frame + self.bands * signal.channels) + held_bytes + 8,
-            plain=_FOR_A_READING * signal.time * signal.channels + _FOR_A_BYTE * math.prod(self.output_shape(signal)),
+            plain=_FOR_A_READING * signal.time * signal.channels
+            + _FOR_A_BYTE * math.prod(self.output_shape(signal)),
             wide=_FOR_A_BUTTERFLY * butterflies + _FOR_A_POINT * points,
         )
 

@@ -91,7 +91,10 @@ class Trigger:
             flash_bytes=len(MANTISSAS) + len(self.shifts) * has_shifts,
             code_bytes=_CODE_BYTES,
             ram_bytes=in_words(33 + self.pre_roll * signal.channels * signal.value_bytes),
-            plain=watching - packed + _FOR_A_BLOCK * signal.time // self.block + _FOR_A_READING * readings,
+            plain=watching
+            - packed
+            + _FOR_A_BLOCK * signal.time // self.block
+            + _FOR_A_READING * readings,
             packed=packed,
             floating=_FOR_A_FLOAT * readings * signal.is_float,
         )

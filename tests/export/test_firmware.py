@@ -1,5 +1,6 @@
 """An export dropped into a user's build."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from benchmarks.synthetic import encoder_for, noise_windows, random_encoder
 from edge_runtime.serial_frames import serial_frame
 from export.device.folder import write_device_folder
+from fewbytes.front_ends.trigger import Trigger
 from fewbytes.packet import build_packet
 from fewbytes.preparation import Preparation
 from tests.toolchains import call, need
@@ -75,9 +77,15 @@ def test_two_profiles_link_into_one_cpp_program_with_cmake(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "spectrum"), [("uint8", False), ("int16", False), ("int16", True)]
+    ("kind", "spectrum", "trigger"),
+    [
+        ("uint8", False, None),
+        ("int16", False, None),
+        ("int16", True, None),
+        ("int16", True, Trigger(3072, 96, 48, 2, (0,), 18, 0, 1, 6, 3)),
+    ],
 )
-def test_the_sketch_builds_for_an_arduino_uno(kind, spectrum, tmp_path):
+def test_the_sketch_builds_for_an_arduino_uno(kind, spectrum, trigger, tmp_path):
     need("arduino-builder", "avr-size")
     if not ARDUINO.is_dir():
         pytest.skip("arduino-core-avr is not installed")
@@ -85,6 +93,7 @@ def test_the_sketch_builds_for_an_arduino_uno(kind, spectrum, tmp_path):
     preparation = Preparation((3072,), kind, *ends, (0, 255))
     if spectrum:
         preparation = choose_preparation(noise_windows((3072,), kind), spectrum=128)
+    preparation = replace(preparation, trigger=trigger)
     encoder = encoder_for(preparation, 6)
     library, build = tmp_path / "libraries/d6", tmp_path / "build"
     write_device_folder(encoder, library)

@@ -21,10 +21,18 @@ from fewbytes.front_ends.trigger import EventCutter, Trigger
 from fewbytes.packet import build_packet
 from fewbytes.preparation import Preparation
 from server_runtime.process import server_process
-from tests.toolchains import UBSAN, assert_selftest_notices, call, need, on_an_avr, telling
+from tests.toolchains import (
+    UBSAN,
+    assert_events,
+    assert_selftest_notices,
+    call,
+    heard,
+    need,
+    on_an_avr,
+    telling,
+)
 
 TRIGGER = Trigger(96, 24, 6, 3, (0,), margin=18, least_level=20, least_blocks=3, rise=5, fall=2)
-PIECES = (1, 7, 0, 64, 500, 2, 33)
 
 
 def eventful(kind, channels, instants=6000):
@@ -56,25 +64,6 @@ def listening(kind, front_end=None, instants=6000, **settings):
     elif kind == "uint8":
         preparation = Preparation.of_bytes(windows.shape[1:])
     return telling(replace(preparation, trigger=trigger), windows)[0], stream
-
-
-def assert_events(output, encoder, stream, least=8):
-    """Those that numpy cuts, each at its last reading, but none that holds NaN or infinity."""
-    cut = EventCutter(encoder.preparation.trigger).feed(stream)
-    starts, windows = zip(*(each for each in cut if np.isfinite(each[1]).all()), strict=True)
-    events = cores.parse_events(output, encoder)
-    ends = [start * stream.shape[1] + windows[0].size for start in starts]
-    assert len(ends) >= least and events["end"].tolist() == ends
-    np.testing.assert_array_equal(events["z"], encoder.levels(windows))
-    return events
-
-
-def heard(encoder, stream, folder, target="portable", core="host", flags=UBSAN):
-    core = cores.CORES[core]
-    need(*core.missing_tools)
-    cores.write_profile(encoder, target, folder)
-    program = cores.build(core, folder, flags, "listener.c")
-    return cores.run(core, program, cores.in_pieces(stream, PIECES))
 
 
 @pytest.mark.parametrize(

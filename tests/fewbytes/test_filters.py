@@ -70,7 +70,9 @@ def convolved(layer, sample):
     outputs = []
     for start in range(0, len(sample) - layer.taps + 1, layer.stride):
         window = [value for instant in sample[start : start + layer.taps] for value in instant]
-        sums = [(sum(map(int.__mul__, row, window)) + bias) >> shift for row, bias, shift in filters]
+        sums = [
+            (sum(map(int.__mul__, row, window)) + bias) >> shift for row, bias, shift in filters
+        ]
         outputs.append([min(max(y, 0), 255) for y in sums])
     return outputs
 

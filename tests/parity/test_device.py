@@ -14,7 +14,15 @@ from fewbytes.projection import Projection
 from fewbytes.rounding import MAX_DIVISOR, exact_scale
 from tests.parity import run_litert
 from tests.parity.probes import ordinary_inputs, raw_inputs, staircase
-from tests.toolchains import UBSAN, answers_of, assert_answers, call, encoder_of
+from tests.toolchains import (
+    UBSAN,
+    answers_of,
+    assert_answers,
+    assert_events,
+    call,
+    encoder_of,
+    heard,
+)
 
 OLD_PYTHON = Path(__file__).parents[2] / ".venv-tflite/bin/python"
 
@@ -119,7 +127,7 @@ def test_each_profile_gives_the_reference_bytes(runtime, parity_fleet, tmp_path)
     ],
 )
 def test_raw_readings_go_through_the_same_preparation(target, core, flags, parity_fleet, tmp_path):
-    """Scaling and the front ends included, once for each preparation in the fleet."""
+    """Scaling, front ends and trigger included, once for each preparation in the fleet."""
     for profile in {p.encoder.preparation: p for p in projecting(parity_fleet)}.values():
         encoder, preparation = profile.encoder, profile.encoder.preparation
         require_fit(partial(in_c, core=core), encoder.projection)
@@ -130,6 +138,10 @@ def test_raw_readings_go_through_the_same_preparation(target, core, flags, parit
         requests = [request(row, piece=1 + 37 * n % 200) for n, row in enumerate(raw)]
         answers = answers_of(encoder, tmp_path, requests, target, core, flags)
         assert_answers(answers, encoder, preparation(raw))
+        if preparation.trigger:  # each sample follows two windows' time of stillness
+            windows = raw.reshape(len(raw), -1, preparation.channels)
+            stream = np.vstack(np.pad(windows, ((0, 0), (2 * windows.shape[1], 0), (0, 0)), "edge"))
+            assert_events(heard(encoder, stream, tmp_path, target, core, flags), encoder, stream, 1)
 
 
 @every_runtime
