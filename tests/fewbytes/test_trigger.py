@@ -56,7 +56,7 @@ def test_a_level_is_the_spectrums_logarithm():
 
 @given(seeds, st.lists(st.integers(0, 4400), max_size=40))
 def test_in_pieces_it_cuts_what_it_cuts_whole(seed, cuts):
-    stream = noise((30, 5), (200, 900), (1500, 5), (300, 200), (2370, 5), seed=seed)
+    stream = noise((30, 5), (200, 900), (1490, 5), (300, 900), (2380, 5), seed=seed)
     cutter, whole = EventCutter(TRIGGER), EventCutter(TRIGGER).feed(stream)
     pieces = [event for piece in np.split(stream, sorted(cuts)) for event in cutter.feed(piece)]
     assert [start for start, _ in pieces] == [start for start, _ in whole] == [-120, 1580]
