@@ -25,14 +25,16 @@ class Samples:
     x: NDArray[Any]  # [n, *shape], raw
     y: NDArray[np.int64]  # [n], indices into the classes
     groups: NDArray[np.int64] | None = None  # [n]; no split parts one. None: each sample is its own
+    # Set if the groups are people or machines that the user named, and then groups indexes it.
+    # Other groups are recordings, stretches of a log, or copies.
+    group_names: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: NDArray[Any]) -> "Samples":
-        return Samples(
-            self.x[rows], self.y[rows], None if self.groups is None else self.groups[rows]
-        )
+        groups = None if self.groups is None else self.groups[rows]
+        return Samples(self.x[rows], self.y[rows], groups, self.group_names)
 
 
 @dataclass(frozen=True)

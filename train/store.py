@@ -48,16 +48,23 @@ def _write_arrays(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
     path.write_bytes(safetensors.save({k: np.asarray(v, order="C") for k, v in arrays.items()}))
 
 
+def _test_fields(test: Samples | None) -> dict[str, Any]:
+    names = {"test_group_names": test.group_names} if test and test.group_names else {}
+    return {"has_test": test is not None, **names}
+
+
 def _write_test(folder: Path, test: Samples | None) -> None:
     if test is not None:
-        _write_arrays(folder / TEST, {"x": test.x, "y": test.y})
+        groups = {} if test.groups is None else {"groups": test.groups}
+        _write_arrays(folder / TEST, {"x": test.x, "y": test.y, **groups})
 
 
 def _read_test(folder: Path, fields: dict[str, Any]) -> Samples | None:
     if not fields["has_test"]:
         return None
     storage.verify(folder, TEST)
-    return Samples(**safetensors.load_file(folder / TEST))
+    names = tuple(fields.get("test_group_names", ())) or None
+    return Samples(**safetensors.load_file(folder / TEST), group_names=names)
 
 
 def _classifier_digest(fleet: Fleet) -> str:
@@ -165,7 +172,7 @@ def _write_fleet(fleet: Fleet, stage: Path) -> None:
     fields = {
         "classifier": asdict(fleet.spec),
         "classifier_sha256": digest,
-        "has_test": fleet.test is not None,
+        **_test_fields(fleet.test),
         "training": fleet.training,
         "classes": fleet.classes,
         "preparation": fleet.preparation.to_json(),
@@ -198,7 +205,7 @@ def _write_profile(profile: Profile, digest: str, folder: Path) -> None:
             "bits": encoder.bits,
             "classifier_sha256": digest,
             "metrics": profile.metrics and asdict(profile.metrics),
-            "has_test": profile.test is not None,
+            **_test_fields(profile.test),
             "training": profile.training,
             "preparation": encoder.preparation.to_json() if profile.has_own_data else None,
         }

@@ -137,7 +137,8 @@ def test_each_device_on_its_own_samples_and_a_gate(harness, tmp_path):
     north = replace(fleet.profiles[0], test=with_errors(fleet.profiles[0], 10, 1))
     devices = [replace(p, training={"source": None}) for p in (north, fleet.profiles[1])]
     save_fleet(replace(fleet, profiles=tuple(devices), test=None), tmp_path / "fleet")
-    np.savez(tmp_path / "south.npz", **vars(with_errors(devices[1], 40, 12)))
+    south = with_errors(devices[1], 40, 12)
+    np.savez(tmp_path / "south.npz", x=south.x, y=south.y)
     with pytest.raises(UserError, match=r"no test part for d6.*d6=PATH"):
         harness()
 

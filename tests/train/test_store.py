@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,16 @@ def test_saving_what_was_loaded_gives_the_same_files(digits_fleet, tmp_path):
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
     x = digits_fleet.test.x
     np.testing.assert_array_equal(again.predict(x, "d16b3"), digits_fleet.predict(x, "d16b3"))
+
+
+@pytest.mark.parametrize("names", [None, ("007", "größe", "caf\udce9")])
+def test_the_test_part_keeps_its_groups(digits_fleet, tmp_path, names):
+    test = replace(digits_fleet.test, groups=digits_fleet.test.y % 3, group_names=names)
+    device = replace(digits_fleet.profiles[0], training={"source": None}, test=test.take([5, 2]))
+    save_fleet(replace(digits_fleet, test=test, profiles=(device,)), tmp_path / "fleet")
+    again = load_fleet(tmp_path / "fleet")
+    for found, rows in ((again.test, slice(None)), (again.profile().test, [5, 2])):
+        assert (found.groups.tolist(), found.group_names) == (test.groups[rows].tolist(), names)
 
 
 def test_a_fleet_is_replaced_only_on_request_and_the_users_files_stay(folder):
