@@ -91,7 +91,7 @@ TARGETS = {
         "mps2-an386",
         has_wide_product=True,
         has_dsp=True,
-        ratios=Ratios(0.68, 0.31, 0.25, 0.51),
+        ratios=Ratios(0.68, 0.35, 0.25, 0.49),
     ),
     "cortex-m55": Target(
         "Cortex-M55 and M85 with Helium",
@@ -100,7 +100,7 @@ TARGETS = {
         "mps3-an547",
         has_wide_product=True,
         has_dsp=True,
-        ratios=Ratios(0.67, 0.31, 0.26, 0.08),
+        ratios=Ratios(0.67, 0.35, 0.26, 0.09),
     ),
     "raspberry-pi": Target(
         "32-bit and 64-bit Arm with NEON",
@@ -108,7 +108,7 @@ TARGETS = {
         "",
         None,
         has_wide_product=True,
-        ratios=Ratios(0.71, 0.43, 0.45, 0.02),
+        ratios=Ratios(0.7, 0.47, 0.45, 0.02),
     ),
 }
 

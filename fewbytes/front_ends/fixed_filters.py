@@ -16,8 +16,8 @@ from fewbytes.front_ends.interface import Costs, Signal, in_words
 TAPS = 9
 LEVEL_BITS = 16
 _CODE_BYTES = 1600
-_FOR_AN_OUTPUT, _FOR_A_TOTAL, _FOR_NINE_TAPS, _FOR_A_BATCH = 24, 13, 41, 121
-_FOR_A_SHARE, _FOR_A_READING, _FOR_A_MOVE = 65, 52, 6
+_FOR_AN_OUTPUT, _FOR_A_TOTAL, _FOR_NINE_TAPS, _FOR_A_BATCH = 25, 11, 41, 123
+_FOR_A_SHARE, _FOR_A_READING, _FOR_A_MOVE = 62, 48, 6
 
 
 class Kernel(NamedTuple):

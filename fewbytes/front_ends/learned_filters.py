@@ -13,7 +13,7 @@ from fewbytes.front_ends.interface import Costs, Signal, in_words
 
 MAX_INPUTS = 512  # of one filter: float32 then holds every sum of products exactly
 _CODE_BYTES, _CODE_BYTES_A_LAYER = 1100, 120
-_FOR_A_TILE, _FOR_AN_OUTPUT, _FOR_A_WINDOW, _FOR_POOLING, _FOR_A_READING = 100, 27, 174, 7, 26
+_FOR_A_TILE, _FOR_AN_OUTPUT, _FOR_A_WINDOW, _FOR_POOLING, _FOR_A_READING = 97, 41, 122, 5, 18
 
 
 @dataclass(frozen=True, eq=False)

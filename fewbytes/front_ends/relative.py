@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fewbytes.front_ends.interface import Costs, Signal, in_words
 
-_CODE_BYTES, _FOR_A_BYTE = 360, 30
+_CODE_BYTES, _FOR_A_BYTE = 360, 32
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fewbytes.front_ends.interface import Costs
 
 Kind = Literal["uint8", "int16", "int32", "float32"]
 MAX_INTEGER_SPAN = 1 << 24
-_FOR_A_FLOAT = 211  # a subtraction and a product
+_FOR_A_FLOAT = 209  # a subtraction and a product
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ STEPS_AN_OCTAVE = 12  # so a step is 0.502 dB
 # The logarithm of 1 + i/32, for the five bits that follow a number's leading one.
 MANTISSAS = np.rint(STEPS_AN_OCTAVE * np.log2(1 + np.arange(32) / 32)).astype(np.uint8)
 _MAX_CODE_BYTES = 2400
-_FOR_A_BUTTERFLY, _FOR_A_POINT, _FOR_A_READING, _FOR_A_BYTE = 46, 47, 44, 95
+_FOR_A_BUTTERFLY, _FOR_A_POINT, _FOR_A_READING, _FOR_A_BYTE = 52, 59, 20, 83
 _CHUNK_VALUES = 1 << 16  # a transform of this many stays in the cache
 
 Integers = NDArray[np.int64]

@@ -15,7 +15,7 @@ MAX_BLOCK_READINGS = 1 << 13  # so that the smoothed energy fits 31 bits
 RESTART_STEPS = 24  # 12 dB
 _MANTISSAS = MANTISSAS.tolist()
 _CODE_BYTES = 1000
-_FOR_A_READING, _FOR_A_CHANGE, _FOR_A_SHIFT, _FOR_A_FLOAT, _FOR_A_BLOCK = 9, 9, 29, 94, 106
+_FOR_A_READING, _FOR_A_CHANGE, _FOR_A_SHIFT, _FOR_A_FLOAT, _FOR_A_BLOCK = 9, 9, 30, 94, 103
 
 
 def level_of(energy: int) -> int:
