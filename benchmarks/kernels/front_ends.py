@@ -95,7 +95,9 @@ def measure_front_ends(case: Case, target: str, core_name: str) -> list[dict[str
                 {
                     "target": target,
                     "core": core_name,
-                    "window": f"{describe_shape(preparation.shape)} {preparation.kind}",
+                    "window": describe_shape(preparation.shape),
+                    "kind": preparation.kind,
+                    "m": preparation.m,
                     "part": name,
                     "instructions": len(addresses),
                     "modelled_instructions": modelled[f"{name}_instructions"],
