@@ -14,7 +14,8 @@ _TIMED = (
     "import sys, time\n{}\nstarted = time.perf_counter()\n{}\nprint(time.perf_counter() - started)"
 )
 _OURS = _TIMED.format(
-    "import pyarrow.csv, PIL.Image; from train.data.datasets import load_dataset",
+    "import pyarrow.csv, PIL.Image, soundfile, scipy.sparse; "
+    "from train.data.datasets import load_dataset",
     "load_dataset(sys.argv[1], progress=True).summary()",
 )
 _PILLOW = _TIMED.format(
@@ -22,7 +23,16 @@ _PILLOW = _TIMED.format(
     "numpy.stack([numpy.asarray(Image.open(p)) for p in sorted(glob.glob(sys.argv[1] + '/*/*'))])",
 )
 _ARROW = _TIMED.format("from pyarrow import csv", "csv.read_csv(sys.argv[1])")
-CASES = {"png": _PILLOW, "jpeg": _PILLOW, "sensors": _ARROW, "floats": _ARROW, "pixels": _ARROW}
+_SOUNDFILE = _TIMED.format(
+    "import glob, numpy, soundfile",
+    "numpy.stack([soundfile.read(p, dtype='int16')[0] for p in glob.glob(sys.argv[1] + '/*/*')])",
+)
+_ARROW_EACH = _TIMED.format(
+    "import glob; from pyarrow import csv",
+    "[csv.read_csv(p) for p in glob.glob(sys.argv[1] + '/*/*')]",
+)
+CASES = {"wav": _SOUNDFILE, "logs": _ARROW_EACH}
+CASES |= {"png": _PILLOW, "jpeg": _PILLOW, "sensors": _ARROW, "floats": _ARROW, "pixels": _ARROW}
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,22 @@ def _write_pictures(folder: Path, count: int, kind: str) -> None:
         (folder / f"{index % 10}/{index}.{kind}").write_bytes(contents[index % len(contents)])
 
 
+def _write_recordings(folder: Path, count: int, kind: str) -> None:
+    """A quarter of a second of sound, or 200 rows of a clock and three axes, in ten classes."""
+    import numpy as np
+    import soundfile
+
+    rng = np.random.default_rng(0)
+    rows = [f"{x:.3f},{y:.3f},{z:.3f}" for x, y, z in rng.normal(size=(count + 200, 3))]
+    for index in range(count):
+        (place := folder / str(index % 10)).mkdir(exist_ok=True)
+        if kind == "wav":
+            soundfile.write(place / f"{index}.wav", rng.integers(-999, 999, 4000, np.int16), 16000)
+        else:
+            lines = (f"{10 * at},{row}\n" for at, row in enumerate(rows[index : index + 200]))
+            (place / f"{index}.csv").write_text("time_ms,x,y,z\n" + "".join(lines))
+
+
 def _write_table(path: Path, megabytes: int, kind: str) -> None:
     """8 floats, 64 floats or 784 bytes a row, and a text label."""
     import numpy as np
@@ -70,6 +96,8 @@ def measure(case: str, pictures: int, megabytes: int, runs: int) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         if CASES[case] is _PILLOW:
             _write_pictures(path := Path(folder), pictures, case)
+        elif CASES[case] is not _ARROW:
+            _write_recordings(path := Path(folder), pictures // 10, case)
         else:
             _write_table(path := Path(folder) / "table.csv", megabytes, case)
         taken: dict[str, list[tuple[float, float]]] = {_OURS: [], CASES[case]: []}
@@ -84,7 +112,9 @@ def measure(case: str, pictures: int, megabytes: int, runs: int) -> Result:
 def main() -> int:
     parser = Parser("benchmarks.reading_speed", __doc__, "", "--case floats --megabytes 50 --json")
     parser.add_argument("--case", choices=CASES, nargs="+", default=list(CASES))
-    parser.add_argument("--pictures", type=int, default=60_000)
+    parser.add_argument(
+        "--pictures", type=int, default=60_000, help="and a tenth as many recordings"
+    )
     parser.add_argument("--megabytes", type=int, default=500, help="of a table")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--json", action="store_true", help="print one JSON object")

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_runtime import STDIN
-from edge_runtime.samples import holds_samples, read_samples
 from edge_runtime.scale import describe_extremes, require_scale
 from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.files import pictures
 from fewbytes.files.arrays import block_samples
-from fewbytes.files.listing import File, is_container, list_files
+from fewbytes.files.listing import File, is_container, list_files, sensor_of
+from fewbytes.files.samples import holds_samples, is_other_sensor, read_samples
 from fewbytes.preparation import Preparation, describe_shape, require_finite
 from fewbytes.schema import Schema
 
@@ -67,9 +67,10 @@ class Reader:
             reading = replace(reading, full_scale=0xFFFF)  # of pictures that were given as arrays
         return replace(reading, shape=shape)
 
-    def takes(self, name: str) -> bool:
+    def takes(self, file: File) -> bool:
         """Whether a file in a folder holds samples for this model."""
-        return not name.startswith(".") and holds_samples(name, self.reading)
+        is_meant = holds_samples(file, self.reading) and not is_other_sensor(file, self.reading)
+        return is_meant and not file.name.startswith(".")
 
     def expand(self, inputs: Iterable[str]) -> list[File]:
         """The inputs, with each folder or zip replaced by its files in the order of their names."""
@@ -83,7 +84,9 @@ class Reader:
                 found.append(File(str(path)))
             else:
                 listed = list_files(path)
-                files = [file for file in listed if self.takes(file.name)]
+                files = [file for file in listed if self.takes(file)]
+                if sensor := self.reading.sensor:  # beside which an export has other tables
+                    files = [file for file in files if sensor_of(file.stem) == sensor] or files
                 files = [file for file in files if file.kind != "text"] or files
                 if not files and path.is_dir():
                     files = self.expand(file.path for file in listed if file.kind == "zip")

@@ -13,7 +13,7 @@ from fewbytes.front_ends import FRONT_ENDS
 from fewbytes.front_ends.interface import Costs, FrontEnd, Signal
 from fewbytes.front_ends.scaling import Kind, Scaling
 from fewbytes.front_ends.trigger import Trigger
-from fewbytes.sample import SampleType, infer_sample_type, signal_type
+from fewbytes.sample import SampleType, settle_sample_type, signal_type
 from fewbytes.schema import Schema
 
 _CHUNK_VALUES = 1 << 18
@@ -70,10 +70,10 @@ class Preparation:
         """With its sample type decided, if it is not yet: by these raw samples, or by its shape."""
         if self.settled_type:
             return self
-        if self.reading.window or self.front_ends:
+        if self.front_ends:
             return replace(self, settled_type=signal_type(self.shape, self.reading.rate_hz))
         examples = np.empty((0, *self.shape)) if examples is None else examples
-        return replace(self, settled_type=infer_sample_type(examples))
+        return replace(self, settled_type=settle_sample_type(self.reading, examples))
 
     @cached_property
     def sample_type(self) -> SampleType:

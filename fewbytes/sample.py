@@ -6,14 +6,15 @@ baselines and the report all ask it; none of them looks at a shape.
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
+from fewbytes.schema import SampleKind as SampleKind
+from fewbytes.schema import Schema
 
-SampleKind = Literal["picture", "signal", "features"]
 KINDS: tuple[SampleKind, ...] = get_args(SampleKind)
 
 _LEAST_SIDE, _LEAST_INSTANTS = 6, 16
@@ -44,6 +45,12 @@ class SampleType:
         if self.channels_first:
             return self.channels, self.rows, self.columns, 1
         return 1, self.rows, self.columns, self.channels
+
+    @property
+    def colours(self) -> str:
+        """The order of a colour picture's channels. OpenCV's is the reverse, and looks the same."""
+        is_colour = self.kind == "picture" and self.channels in (3, 4)
+        return ", ".join("RGBA"[: self.channels]) if is_colour else ""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -145,3 +152,10 @@ def infer_sample_type(samples: NDArray[Any], kind: SampleKind | None = None) -> 
     if kind == "features":
         return SampleType("features", 1, 1, math.prod(shape))
     return picture_type(shape) if kind == "picture" else _signal_along_longest_axis(shape)
+
+
+def settle_sample_type(schema: Schema, samples: NDArray[Any]) -> SampleType:
+    """What the user or the files say. Only bare arrays and rows are judged by their values."""
+    if schema.kind in (None, "signal") and ((schema.window or 0) > 1 or schema.format == "ts"):
+        return signal_type(samples.shape[1:], schema.rate_hz)
+    return infer_sample_type(samples, schema.kind)

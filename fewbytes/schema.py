@@ -1,7 +1,9 @@
 """How files become samples. A fleet keeps this, so that a device reads as training did."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Literal
+
+SampleKind = Literal["picture", "signal", "features"]
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,10 @@ class Schema:
     columns: tuple[str, ...] = ()  # the only ones that hold readings
     window: int | None = None  # set for all recordings: samples are [window] or [window, channels]
     stride: int | None = None
+    names: str | None = None  # a pattern of file names, with {label} and {group}
+    group: str | None = None  # a column or key that says who or what made each sample
+    sensor: str | None = None  # whose file is read, of an export that has one for each
+    kind: SampleKind | None = None  # if the user or the files' format says
 
     # What was found in the training data.
     is_settled: bool = False  # whether it has been read
@@ -21,6 +27,12 @@ class Schema:
     header: tuple[str, ...] = ()  # their names
     label_at: int | None = None  # counted from 0
     unused: tuple[int, ...] = ()  # the columns that are neither readings nor the label
+    group_at: int | None = None  # one of those
+    format: str | None = None  # the kind of its files
+    has_named_classes: bool = False  # whether its files' names were their classes
+    is_wrapped: bool = False  # whether its lines had more than cells and separators
+    has_captures: bool = False  # whether blank lines divide a log, so that no window spans one
+    clock_step: float | None = None  # from one row of a log to the next, in its clock's units
     rate_hz: float | None = None
     full_scale: float | None = None  # of WAV files and 16-bit pictures
     held_out: bool = False  # whether the test part was taken out of it

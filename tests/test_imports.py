@@ -87,6 +87,18 @@ def test_the_shared_package_needs_only_numpy_and_pillow():
     assert imported_by("fewbytes") == {"numpy", "PIL"}
 
 
+def test_reading_a_table_loads_no_library_of_another_format(tmp_path):
+    (path := tmp_path / "a.csv").write_text("1,2,3\n")
+    code = (
+        "import sys; from edge_runtime.inputs import Reader, Preparation; "
+        "assert list(Reader(Preparation.of_bytes((3,))).file(sys.argv[1])); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code, path], cwd=ROOT, text=True)
+    assert not {"PIL", "scipy", "soundfile", "cbor2", "pyarrow", "python_calamine"} & {
+        *loaded.split()
+    }
+
+
 @pytest.mark.parametrize("package", ["edge_runtime", "server_runtime"])
 def test_runtimes_need_no_training_libraries(package):
     assert not imported_by(package) & {"torch", "sklearn", "scipy"}

@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING
 from fewbytes import cli
 from fewbytes.errors import UserError
 from train import options
-from train.data.options import add_data_options, dataset_from_options
+from train.data.options import READING_OPTIONS, add_data_options, dataset_from_options
 from train.devices import Device, require_names
 
 if TYPE_CHECKING:
     from train.fleet import Profile
-
-_READING = ("test", "label", "ignore", "columns", "window", "stride", "shape", "order")
 
 
 def _parser() -> cli.Parser:
@@ -53,7 +51,7 @@ def _add_named(args: argparse.Namespace) -> "Profile":
 def _add_common(args: argparse.Namespace) -> "Profile":
     from train.fleets import add_profile
 
-    for option in (*_READING, "spectrum", "projection"):
+    for option in ("test", *READING_OPTIONS, "spectrum", "projection"):
         if getattr(args, option):
             raise UserError(f"The fleet settles --{option}; leave it out, or give a --name.")
     return add_profile(

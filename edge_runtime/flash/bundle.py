@@ -12,6 +12,7 @@ from edge_runtime import AUTO, NUMPY
 from edge_runtime.endpoint import Endpoint
 from edge_runtime.projector import load_projector
 from fewbytes import device_model, storage
+from fewbytes.files.samples import libraries
 from fewbytes.packet import require_device_name
 
 HERE = Path(__file__).parent
@@ -40,7 +41,7 @@ def _package(name: str) -> dict[str, bytes]:
 def bundle_files(model: Path, service: Service) -> dict[str, bytes]:
     """Each file's name and content. What would fail on the Pi fails here first, if it can."""
     endpoint = service.endpoint
-    load_projector(model, NUMPY)
+    preparation = load_projector(model, NUMPY).encoder.preparation
     storage.verify(model, *_MODEL)
     endpoint.tls_context()
     certificates = {"ca": endpoint.ca_file, "cert": endpoint.cert_file, "key": endpoint.key_file}
@@ -53,6 +54,7 @@ def bundle_files(model: Path, service: Service) -> dict[str, bytes]:
         options.append(f"--device={require_device_name(service.device)}")
     settings = {
         "runtime": service.runtime,
+        "libraries": libraries(preparation),
         "options": options,
         "private": [name for name, content in private.items() if content],
         "pipe": service.pipe,

@@ -18,9 +18,15 @@ from pathlib import Path
 
 LITERT = "ai-edge-litert==2.4.1"
 TFLITE_RUNTIME = "tflite-runtime==2.14.0"
+# The module and Debian's package of each library that reads files. Debian has none for workbooks
+# and Parquet, so a Pi takes such tables as CSV.
+DEBIAN = {
+    "pillow": ("PIL", "python3-pil"),
+    **{name: (name, f"python3-{name}") for name in ("soundfile", "cbor2", "scipy")},
+}
 SERVICE = "fewbytes-edge.service"
 STEPS = {
-    "packages": "install python3-numpy and python3-pil with apt-get, if they are missing",
+    "packages": "install numpy, and what reads the model's kind of file, with apt-get if missing",
     "release": "copy the bundle to a new folder in /opt/fewbytes/releases, secrets for root only",
     "interpreter": "install a TFLite interpreter with pip, if this system has one; else use numpy",
     "self-test": "run the self-test and print its timing",
@@ -168,7 +174,8 @@ def _switch(release: Path) -> None:
 
 def _install(bundle: Path, release: Path) -> None:
     _step("packages")
-    _require_modules({"numpy": "python3-numpy", "PIL": "python3-pil"})
+    needed = json.loads((bundle / "settings.json").read_bytes())["libraries"]
+    _require_modules({"numpy": "python3-numpy"} | dict(filter(None, map(DEBIAN.get, needed))))
     _step("release")
     _copy(bundle, release)
     _step("interpreter")

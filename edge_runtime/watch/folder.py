@@ -18,6 +18,7 @@ from edge_runtime.watch.worker import Worker
 from edge_runtime.watch.writers import has_writer
 from fewbytes.cli import note
 from fewbytes.errors import UserError
+from fewbytes.files.listing import File
 
 _PAUSE_S = 0.2
 _IDLE_FACTOR = 10  # a crowded folder is scanned for at most a tenth of the time
@@ -120,7 +121,7 @@ class Watcher:
         self._scans += 1
 
     def _takes(self, name: str) -> bool:
-        return self.reader.takes(_DOOMED.sub("", name, 1))
+        return self.reader.takes(File(_DOOMED.sub("", name, 1)))
 
     def _fits(self, cursor: Cursor, name: str) -> bool:
         with suppress(OSError), (self.folder / name).open("rb") as stream:

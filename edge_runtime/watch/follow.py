@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from edge_runtime.inputs import Reader
-from edge_runtime.samples import read_samples
 from edge_runtime.watch.cursor import Cursor, read_range
 from edge_runtime.watch.table import TableTurn
 from edge_runtime.watch.turn import CHUNK_BYTES, Step, Turn
 from fewbytes.errors import UserError
 from fewbytes.files.listing import File, kind_of
+from fewbytes.files.samples import read_samples
 
 _WAV_HEADER_BYTES = 1 << 16  # at most
 _UNKNOWN_WAV_BYTES = 0x7FFF0000  # and above: what a recorder declares while it does not know
@@ -18,7 +18,8 @@ _UNKNOWN_WAV_BYTES = 0x7FFF0000  # and above: what a recorder declares while it 
 
 def may_grow(name: str) -> bool:
     """Whether files of this format can be read while they are written."""
-    return kind_of(name) in ("table", "text", "wav") and not name.lower().endswith(".gz")
+    is_text = kind_of(name) in ("table", "text") and not name.lower().endswith(".gz")
+    return is_text or name.lower().endswith(".wav")
 
 
 def steps(
@@ -27,7 +28,7 @@ def steps(
     arguments = (reader, stream, source, cursor)
     if may_grow(cursor.name):
         head = read_range(stream, 0, _WAV_HEADER_BYTES)
-        if kind_of(cursor.name) != "wav":
+        if kind_of(cursor.name) != "sound":
             if b"\0" not in head[:4]:  # as UTF-16 has
                 return TableTurn(*arguments, is_final=is_final).steps()
         elif layout := _wav_layout(head):

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_runtime.samples import read_samples
 from edge_runtime.watch.cursor import read_range
 from edge_runtime.watch.turn import CHUNK_BYTES, Step, Turn, Unfinished
 from fewbytes.cli import note
 from fewbytes.errors import UserError
-from fewbytes.files.recordings import cut
+from fewbytes.files.lines import Dialect, is_divider
+from fewbytes.files.recordings import OtherRate, cut
+from fewbytes.files.samples import Report, read_samples
 
 _LONGEST_LINE_BYTES = 1 << 24
 _HEAD_LINES, _HEAD_BYTES = 200, 1 << 17  # of a table: what its layout is judged by
@@ -27,7 +28,8 @@ _LINE_ENDS = (b"\n", b"\r")
 
 def _is_words(line: bytes) -> bool:
     """Whether a line looks like a title, a comment or a header."""
-    return line.startswith(b"#") or not re.search(rb"(^|[,;|\s\"])[+-]?\.?\d", line)
+    tokens = Dialect("").tokens(line[:2000].decode(errors="replace"))
+    return line.startswith(b"#") or not any(number for _, _, number, _ in tokens)
 
 
 class TableTurn(Turn):
@@ -42,7 +44,12 @@ class TableTurn(Turn):
         bad = 0
         while lines := self._new_lines():
             count = self._first_count(lines) if not self._cursor.end else len(lines)
+            self._require_rate(lines)
             while lines:
+                if not (count := self._before_divider(lines[:count])):
+                    yield self._pass(lines.pop(0))
+                    count = _HEAD_LINES
+                    continue
                 try:
                     rows = self._rows(lines[:count])
                 except UserError:
@@ -65,6 +72,32 @@ class TableTurn(Turn):
         cursor = self._cursor
         is_loose = cursor.start < cursor.end or cursor.skip > 0 or self._needs_header()
         yield self._update(is_complete=True, has_loose_end=is_loose)
+
+    def _require_rate(self, lines: list[bytes]) -> None:
+        """Judged on the first lines, and for the whole file."""
+        schema, end = self._reader.reading, self._cursor.end
+        if schema.clock_step and self._cursor.lines < _HEAD_LINES:
+            start = self._excerpt(read_range(self._stream, 0, end) + b"".join(lines))
+            try:
+                next(read_samples(start, schema, len), None)
+            except UserError as error:
+                if isinstance(error, OtherRate):
+                    raise
+
+    def _before_divider(self, lines: list[bytes]) -> int:
+        """How many of these lines belong to the capture that is being read."""
+        if not self._reader.reading.has_captures:
+            return len(lines)
+        end, header = self._cursor.end, read_range(self._stream, 0, 4096).splitlines()[0]
+        first = 0 if end else len(list(takewhile(_is_words, lines)))
+        for at, line in enumerate(lines[first:], first):
+            is_line_feed = (
+                line == b"\n" and not at and read_range(self._stream, end - 1, end) == b"\r"
+            )
+            is_header = line.strip() == header and _is_words(line)
+            if not is_line_feed and (is_header or is_divider(line.decode(errors="replace"))):
+                return at
+        return len(lines)
 
     def _new_lines(self) -> list[bytes]:
         end = self._cursor.end
@@ -90,7 +123,9 @@ class TableTurn(Turn):
         errors: list[UserError] = []
         while count > 1 or not errors:
             try:
-                self._parse(b"".join(lines[:count]))
+                self._parse(b"".join(lines[:count]), (remarks := list[str]()).append)
+                for remark in remarks:
+                    note(remark)
                 return count
             except UserError as error:
                 errors.append(error)
@@ -104,15 +139,15 @@ class TableTurn(Turn):
         self._update(start=len(text), lines=len(header))
         return 1
 
-    def _parse(self, text: bytes) -> NDArray[Any]:
+    def _parse(self, text: bytes, report: Report = len) -> NDArray[Any]:
         """[rows, readings]. A row is a sample, or for a model of recordings usually a moment."""
-        reading, file = self._reader.reading, self._excerpt(text)
+        reading, file = replace(self._reader.reading, clock_step=None), self._excerpt(text)
         if reading.window:
             channels = math.prod(reading.shape) // reading.window
             moments = replace(reading, shape=(channels,), window=1, stride=1)
             with suppress(UserError):  # a true fault is met again below
-                return np.concatenate([*read_samples(file, moments)]).reshape(-1, channels)
-        rows = np.concatenate([*read_samples(file, reading)])
+                return np.concatenate([*read_samples(file, moments, report)]).reshape(-1, channels)
+        rows = np.concatenate([*read_samples(file, reading, report)])
         return rows.reshape(len(rows), -1)
 
     def _parse_or_none(self, text: bytes) -> NDArray[Any] | None:
@@ -177,11 +212,12 @@ class TableTurn(Turn):
         if is_said:
             text = line.decode(errors="replace").strip()[:60]
             note(f"{self._source}, line {cursor.lines + 1}: skipped, as it is no row: {text!r}")
-        self._cover(cursor.end + len(line))
-        first_bad = cursor.end if cursor.first_bad is None else cursor.first_bad
-        return self._update(
-            start=self._cursor.end, skip=0, lines=cursor.lines + 1, first_bad=first_bad
-        )
+        self._update(first_bad=cursor.end if cursor.first_bad is None else cursor.first_bad)
+        return self._pass(line)
+
+    def _pass(self, line: bytes) -> Step:
+        self._cover(self._cursor.end + len(line))
+        return self._update(start=self._cursor.end, skip=0, lines=self._cursor.lines + 1)
 
     def _needs_header(self) -> bool:
         """Whether a row would be read otherwise at the top of a new file."""

@@ -4,11 +4,9 @@ The readers of files know nothing of growth. They are handed an excerpt that is 
 itself: the start of the real one, which has the header, and then the new lines or frames.
 """
 
-import io
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 from numpy.typing import NDArray
@@ -16,7 +14,7 @@ from numpy.typing import NDArray
 from edge_runtime.inputs import Reader
 from edge_runtime.watch.cursor import Cursor, inode_of, version_of
 from fewbytes.errors import UserError
-from fewbytes.files.listing import File, reporting_damage
+from fewbytes.files.listing import File, InMemory
 
 Step = tuple[NDArray[Any] | None, Cursor]  # raw samples [n, m], if any, and the cursor after them
 
@@ -31,18 +29,8 @@ class Replaced(Exception):
     """The file is no longer the one that the cursor describes."""
 
 
-@dataclass(frozen=True)
-class _Excerpt(File):
-    content: bytes = b""
-
-    @property
-    def size(self) -> int:
-        return len(self.content)
-
-    @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
-        with reporting_damage(self.path):
-            yield io.BytesIO(self.content)
+class _Excerpt(InMemory):
+    is_excerpt = True
 
 
 class Turn:

@@ -10,6 +10,7 @@ from export.device.tflite import tflite_model
 from fewbytes import device_model, storage
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
+from fewbytes.files.samples import libraries
 from fewbytes.packet import HEADER_BYTES
 from fewbytes.preparation import Preparation, describe_shape
 from fewbytes.projection import Identity
@@ -19,9 +20,15 @@ _NAMED_COLUMNS = 16
 _REQUIREMENTS = """\
 # For python -m edge_runtime, besides fewbytes itself. The C in src/ needs nothing.
 numpy>=1.24
-pillow  # only to read image files
-# Add ai-edge-litert or tflite-runtime, where one installs, to run model.tflite.
+{}# Add ai-edge-litert or tflite-runtime, where one installs, to run model.tflite.
 """
+
+
+def _requirements(preparation: Preparation) -> str:
+    needed = libraries(preparation)
+    # pyarrow is not built for 32-bit Arm, where the same table must be given as CSV.
+    marks = {"pyarrow": '; "armv" not in platform_machine'}
+    return _REQUIREMENTS.format("".join(f"{name}{marks.get(name, '')}\n" for name in needed))
 
 
 def _spare_edited_examples(out: Path, stage: Path) -> None:
@@ -44,6 +51,8 @@ def _describe_input(preparation: Preparation) -> str:
     text += f" at {reading.rate_hz:,.6g} Hz" if reading.rate_hz else ""
     if reading.header and 1 < len(reading.used) <= _NAMED_COLUMNS:
         text += ", in the order " + ", ".join(reading.header[at] for at in reading.used)
+    if colours := preparation.sample_type.colours:
+        text += f", with the channels in the order {colours}"
     return text
 
 
@@ -80,6 +89,6 @@ def write_device_folder(
         }
         _spare_edited_examples(out, stage)
         (stage / device_model.TFLITE).write_bytes(tflite)
-        (stage / "requirements.txt").write_bytes(_REQUIREMENTS.encode())
+        (stage / "requirements.txt").write_bytes(_requirements(encoder.preparation).encode())
         device_model.save_device_model(with_selftest(encoder), stage, report)
     return report

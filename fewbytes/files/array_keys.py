@@ -11,6 +11,7 @@ from fewbytes.schema import Schema
 Shapes = Mapping[str, tuple[int, ...]]
 SAMPLE_WORDS = {"x", "fea", "data", "features", "images", "samples", "inputs", "signals"}
 LABEL_WORDS = {"y", "gnd", "labels", "label", "target", "targets", "class", "classes"}
+GROUP_WORDS = {"group", "groups", "subject", "subjects", "user", "users", "speaker", "speakers"}
 
 
 def _words(key: str) -> set[str]:
@@ -30,12 +31,12 @@ def _one(keys: list[str], names: set[str], path: str, cure: str) -> str:
     return named[0]
 
 
-def sample_keys(shapes: Shapes, reading: Schema, path: str) -> dict[str, str]:
+def sample_keys(shapes: Shapes, schema: Schema, path: str) -> dict[str, str]:
     """The key of the samples of each part: train, validation or test."""
     keys = [
         key
         for key, shape in shapes.items()
-        if key not in (reading.label, *reading.ignore)
+        if key not in (schema.label, schema.group, *schema.ignore)
         and not _words(key) & LABEL_WORDS
         and len(shape) > 1
         and math.prod(shape) > 1
@@ -62,25 +63,43 @@ def sample_keys(shapes: Shapes, reading: Schema, path: str) -> dict[str, str]:
     return {role: _one(found, SAMPLE_WORDS, path, cure) for role, found in by_role.items()}
 
 
-def label_key(shapes: Shapes, samples: str, reading: Schema, path: str) -> str:
+def _namesakes(asked: str, keys: list[str]) -> list[str]:
+    """The key itself or, for another part, its like: ids_test for ids_train."""
+    stem = {word for word in _words(asked) if not role_of(word)}
+    return [key for key in keys if key == asked] or [key for key in keys if stem <= _words(key)]
+
+
+def group_key(shapes: Shapes, samples: str, schema: Schema) -> str | None:
+    """The key that says who or what made each of these samples, if there is one."""
+    counts = {shapes[samples][0], shapes[samples][-1]}
+    keys = [
+        key
+        for key, shape in shapes.items()
+        if key not in (samples, schema.label, *schema.ignore)
+        and role_of(key) in (role_of(samples), None)
+        and _is_vector(shape)
+        and math.prod(shape) in counts
+    ]
+    named = [key for key in keys if _words(key) & GROUP_WORDS and not _words(key) & LABEL_WORDS]
+    return next(iter(_namesakes(schema.group, keys) if schema.group else named), None)
+
+
+def label_key(shapes: Shapes, samples: str, schema: Schema, path: str) -> str:
     """The key of the labels that go with these samples."""
     counts = {shapes[samples][0], shapes[samples][-1]}  # MATLAB users often count samples last
     keys = [
         key
         for key, shape in shapes.items()
         if key != samples
-        and key not in reading.ignore
+        and key not in schema.ignore
         and role_of(key) in (role_of(samples), None)
         and shape
-        and (_is_vector(shape) or _words(key) & LABEL_WORDS or key == reading.label)
+        and (_is_vector(shape) or _words(key) & LABEL_WORDS or key == schema.label)
     ]
-    if (
-        reading.label and reading.label in shapes
-    ):  # for another part, its namesake: ids_test for ids_train
-        stem = {word for word in _words(reading.label) if not role_of(word)}
-        keys = [key for key in keys if key == reading.label] or [
-            key for key in keys if stem <= _words(key)
-        ]
+    if schema.label and schema.label in shapes:
+        keys = _namesakes(schema.label, keys)
+    else:
+        keys = [key for key in keys if key != group_key(shapes, samples, schema)] or keys
     fitting = [key for key in keys if shapes[samples][0] in shapes[key]]
     fitting = fitting or [key for key in keys if counts & set(shapes[key])]
     fitting = fitting or [key for key in keys if _words(key) & LABEL_WORDS]

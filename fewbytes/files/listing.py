@@ -1,32 +1,46 @@
 """Files in folders and zip archives alike, and what their names say about them."""
 
 import gzip
+import io
 import os
 import re
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, ClassVar, cast
 
 from fewbytes.errors import UserError
 from fewbytes.files import pictures
 
 MAX_FILES = 2_000_000
-_KINDS = {
-    **dict.fromkeys(pictures.SUFFIXES, "picture"),
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".tra", ".tes"), "table"),
-    **dict.fromkeys((".txt", ".dat", ".data", ".log"), "text"),  # a table, or someone's notes
-    **dict.fromkeys((".json", ".cbor"), "impulse"),
-    **{f".{kind}": kind for kind in ("wav", "npy", "npz", "mat", "zip")},
-    **dict.fromkeys((".xls", ".xlsx", ".ods", ".parquet", ".h5", ".pkl", ".tar", ".tgz"), "other"),
-    **dict.fromkeys((".mp3", ".flac", ".ogg", ".m4a", ".heic"), "other"),
+MAX_DECODED_BYTES = 1 << 28  # of a file that is decoded whole
+_SUFFIXES = {
+    "picture": " ".join(pictures.SUFFIXES),
+    "table": ".csv .tsv .tab .tra .tes",
+    "text": ".txt .dat .data .log .jsonl",  # a table, or someone's notes
+    "workbook": ".xlsx .xlsm .xls .ods",
+    "sound": ".wav .flac .ogg .oga .opus .mp3 .aif .aiff .w64 .rf64",
+    "impulse": ".json .cbor",
+    "other": ".h5 .pkl .tar .tgz .m4a .heic",
+    **{kind: f".{kind}" for kind in ("arff", "parquet", "ts", "npy", "npz", "mat", "zip")},
 }
+_KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+TABLES = ("table", "text", "workbook", "parquet", "arff")
+_is_sensor = re.compile(
+    r"acc(el\w*)?|(lin|total|user)acc\w*|gyr\w*|mag(net\w*)?|gravity|orientation|rotation|compass|"
+    r"baro\w*|pressure|location|gps|light|proximity|pedometer|microphone|battery|"
+    r"linear|total|uncalibrated|wrist"
+).fullmatch
+_is_about = re.compile(
+    r"(?i)(.*/)?(meta(data)?/[^/]*|(meta_?data|annotations?|tags)\.\w+)"
+).fullmatch
 _IDX_NAME = re.compile(r"idx\d|ubyte")
-_NOTES = re.compile(r"readme|licen[cs]e|changelog")
+_NOTES = re.compile(r"readme|licen[cs]e|changelog|requirements")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _ROLES = {
     **dict.fromkeys(("train", "training", "tra", "trn", "tr"), "train"),
@@ -57,15 +71,22 @@ def role_of(name: str) -> str | None:
 
 
 @contextmanager
-def reporting_damage(path: str) -> Iterator[None]:
+def reporting_damage(path: str, damage: tuple[type[Exception], ...] = _DAMAGE) -> Iterator[None]:
     try:
         yield
     except UserError:
         raise
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text; save it as CSV in UTF-8.") from None
-    except _DAMAGE as error:
+    except MemoryError:
+        raise UserError(
+            f"{path} needs more memory than there is; split it, or move it away."
+        ) from None
+    except damage as error:
         raise UserError(f"{path} cannot be read ({error}); save or copy it again.") from None
+
+
+def decoding(path: str) -> AbstractContextManager[None]:
+    """Around a library's decoder, which may raise anything on a damaged file."""
+    return reporting_damage(path, (Exception,))
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +94,7 @@ class File:
     path: str  # for a member, the archive's path and then its own
     parts: tuple[str, ...] = ()  # its path within the folder or archive that was listed
     member: tuple[zipfile.ZipFile, zipfile.ZipInfo] | None = None
+    is_excerpt: ClassVar[bool] = False  # if so, its ends are not those of a capture
 
     @property
     def name(self) -> str:
@@ -81,6 +103,16 @@ class File:
     @property
     def kind(self) -> str | None:
         return kind_of(self.name)
+
+    @property
+    def stem(self) -> str:
+        name = self.name.removesuffix(".gz")
+        return name.rpartition(".")[0] or name
+
+    @property
+    def is_metadata(self) -> bool:
+        """Whether it is a table about the recordings, as phones export beside them."""
+        return bool(_is_about("/".join(self.parts[-2:]) or self.name)) and self.kind in TABLES
 
     @property
     def size(self) -> int | None:
@@ -99,6 +131,14 @@ class File:
             else:
                 yield stream
 
+    def read(self) -> bytes:
+        with self.open() as stream:
+            content = io.BytesIO()
+            while content.write(stream.read(1 << 20)):
+                if content.tell() > MAX_DECODED_BYTES:
+                    raise UserError(f"{self.path} has over {MAX_DECODED_BYTES:,} bytes; split it.")
+            return content.getvalue()
+
     def _stream(self) -> BinaryIO:
         if not self.member:
             return open(self.path, "rb")  # noqa: PTH123 (a Path costs a tenth of a small picture)
@@ -106,6 +146,34 @@ class File:
             return cast(BinaryIO, self.member[0].open(self.member[1]))
         except RuntimeError as error:  # a password, or a rare compression
             raise UserError(f"{self.path} cannot be unpacked ({error}); unzip it first.") from None
+
+
+@dataclass(frozen=True)
+class InMemory(File):
+    content: bytes = b""
+
+    @property
+    def size(self) -> int:
+        return len(self.content)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        with reporting_damage(self.path):
+            yield io.BytesIO(self.content)
+
+
+def library(module: str, file: File) -> Any:
+    """Imported only now, so that a device needs and loads just what its input takes."""
+    try:
+        return import_module(module)
+    except (ImportError, OSError) as error:
+        package = module.partition(".")[0].replace("_", "-")
+        raise UserError(f"{file.path} needs {package} ({error}); install that.") from None
+
+
+def sensor_of(name: str) -> str:
+    """The words of a name that are a sensor's: 'linear accelerometer', or 'acc' for acc_01.txt."""
+    return " ".join(filter(_is_sensor, words(name)))
 
 
 def _is_hidden(name: str) -> bool:
@@ -124,7 +192,7 @@ def _walk(folder: str, parts: tuple[str, ...], above: tuple[str, ...]) -> Iterat
             yield File(entry.path, (*parts, entry.name))
 
 
-def _members(path: str) -> Iterator[File]:
+def _members(path: str, above: tuple[str, ...] = ()) -> Iterator[File]:
     with reporting_damage(path):
         archive = zipfile.ZipFile(path)
     named = []
@@ -134,7 +202,7 @@ def _members(path: str) -> Iterator[File]:
             name = name.encode("cp437").decode(errors="replace")
         parts = tuple(part for part in re.split(r"[/\\]", name) if part not in ("", "."))
         if parts and not info.is_dir() and not any(map(_is_hidden, parts)):
-            named.append(File("/".join((path, *parts)), parts, (archive, info)))
+            named.append(File("/".join((path, *parts)), (*above, *parts), (archive, info)))
     yield from sorted(named, key=lambda file: file.parts)
 
 
@@ -156,4 +224,7 @@ def list_files(container: Path) -> list[File]:
         files.append(file)
         if len(files) > MAX_FILES:
             raise UserError(f"{container} holds more than {MAX_FILES:,} files; give fewer.")
+    if container.is_dir() and {file.kind for file in files} - {None} == {"zip"}:
+        zips = [file for file in files if file.kind == "zip"]  # each as if it were unpacked
+        return [m for z in zips for m in _members(z.path, (*z.parts[:-1], z.stem))]
     return files

@@ -1,130 +1,206 @@
 """Recordings in any format, brought to the training data's form and cut into windows."""
 
+import io
 import json
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from fewbytes.cli import note
 from fewbytes.errors import UserError
-from fewbytes.files import arrays, cbor, wav
-from fewbytes.files.columns import match_columns, read_layout
-from fewbytes.files.listing import File
+from fewbytes.files import arrays
+from fewbytes.files.clock import RATE_TOLERANCE, clock_columns, clock_step, pace_ratio
+from fewbytes.files.columns import match_columns
+from fewbytes.files.listing import TABLES, File, InMemory, decoding, library
 from fewbytes.files.table_cells import Cells
+from fewbytes.files.table_layout import Table, open_table
 from fewbytes.schema import Schema
 
-MAX_IMPULSE_BYTES = 1 << 28  # such a file is decoded whole
-_RATE_TOLERANCE = 0.05  # boards that are timed by software differ by a few percent
+STATED_RATE_TOLERANCE = 0.05  # boards that are timed by software differ by a few percent
+_BLOCK_VALUES = 1 << 17
+_PCM_BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_16": 16, "PCM_24": 24, "PCM_32": 32}
+_FLOATS = {"FLOAT": "float32", "DOUBLE": "float64"}
+_UNKNOWN_SIZE = 0x7FFF0000  # and above: written to a pipe, which cannot go back to say
+_MOST_HEADER_BYTES = 512  # which some recorders count among the readings
+_shortfall = re.compile(r"(?m)^data : (\d+) \(should be (\d+)").search  # in libsndfile's log
 
 
-@dataclass(frozen=True, eq=False)
-class Impulse:
-    """A recording in Edge Impulse's data acquisition format."""
+class Stretch(NamedTuple):
+    """Some of a recording as its file has it."""
 
-    sensors: tuple[str, ...]
-    rate_hz: float | None
-    values: NDArray[np.float64]  # [time, sensors]
+    values: NDArray[Any]  # [time, channels]
+    rate_hz: float | None = None
+    full_scale: int | None = None  # of sound
+    names: tuple[str, ...] = ()
 
 
-def read_impulse(file: File) -> Impulse:
-    if (file.size or 0) > MAX_IMPULSE_BYTES:
-        raise UserError(f"{file.path} has over {MAX_IMPULSE_BYTES:,} bytes; split the recording.")
-    with file.open() as stream:
-        is_json = file.name.lower().removesuffix(".gz").endswith(".json")
-        document = json.load(stream) if is_json else cbor.decode(stream)
+def _sound(file: File) -> Iterator[Stretch]:
+    """Whole numbers in the file's own depth. Compressed sound counts as 16 bits."""
+    soundfile = library("soundfile", file)
+    is_plain = type(file) is File and not file.member and not file.path.lower().endswith(".gz")
+    with ExitStack() as stack, decoding(file.path):
+        source = file.path if is_plain and file.path.isascii() else stack.enter_context(file.open())
+        try:
+            sound = stack.enter_context(soundfile.SoundFile(source))
+        except soundfile.LibsndfileError as error:
+            raise ValueError(error.error_string.rstrip(".")) from None
+        if not sound.frames and b"data\0\0\0\0" in (content := file.read())[:1024]:  # never closed
+            content = content.replace(b"data\0\0\0\0", b"data\xff\xff\xff\xff", 1)
+            yield from _sound(InMemory(file.path, content=content))
+            return
+        sizes = _shortfall(sound.extra_info)
+        if sizes and int(sizes[2]) + _MOST_HEADER_BYTES < int(sizes[1]) < _UNKNOWN_SIZE:
+            raise ValueError("it is not as long as its header says")
+        subtype, frames = sound.subtype, max(1, _BLOCK_VALUES // sound.channels)
+        bits = _PCM_BITS.get(subtype, 16)
+        dtype = _FLOATS.get(subtype, "int16" if bits <= 16 else "int32")
+        dtype = dtype if subtype in _PCM_BITS or subtype in _FLOATS else "float32"
+        while True:
+            block = sound.read(frames, dtype, always_2d=True)
+            if subtype in _PCM_BITS:
+                block >>= -bits % 16
+            elif subtype not in _FLOATS:
+                block = np.rint(block * 32768).clip(-32768, 32767).astype(np.int16)
+            yield Stretch(block, sound.samplerate, 1 if subtype in _FLOATS else 1 << (bits - 1))
+            if len(block) < frames:
+                return
+
+
+def _impulse(file: File) -> Iterator[Stretch]:
+    """Edge Impulse's data acquisition format."""
+    is_json = file.name.lower().removesuffix(".gz").endswith(".json")
+    with decoding(file.path):
+        document = (json if is_json else library("cbor2", file)).load(io.BytesIO(file.read()))
     try:
         payload = document["payload"]
         sensors = tuple(str(sensor["name"]) for sensor in payload["sensors"])
         values = np.array(payload["values"], float).reshape(len(payload["values"]), len(sensors))
         interval_ms = float(payload.get("interval_ms") or 0)
-    except (KeyError, TypeError, ValueError):
+    except (LookupError, TypeError, ValueError, OverflowError):
         raise UserError(
             f"{file.path} is not an Edge Impulse recording, with a number for each of its "
             "sensors in each row of payload.values; export it again, or move it away."
         ) from None
-    return Impulse(sensors, round(1000 / interval_ms, 6) if interval_ms > 0 else None, values)
+    yield Stretch(values, round(1000 / interval_ms, 6) if interval_ms > 0 else None, None, sensors)
 
 
-def _require_rate(rate_hz: float | None, reading: Schema, file: File) -> None:
-    wanted = reading.rate_hz
-    if rate_hz and wanted and not math.isclose(rate_hz, wanted, rel_tol=_RATE_TOLERANCE):
-        raise UserError(
-            f"{file.path} was recorded at {rate_hz:g} Hz but the training data at {wanted:g} Hz; "
-            "resample it, or record it again at that rate."
-        )
-
-
-def _wav_blocks(file: File, reading: Schema) -> Iterator[NDArray[Any]]:
-    with file.open() as stream:
-        header = wav.read_header(stream, file.path)
-        _require_rate(header.rate_hz, reading, file)
-        is_mixed = header.channels == 2 and reading.width == 1
-        used, _ = match_columns(reading, (), 1 if is_mixed else header.channels, file.path)
-        full_scale = reading.full_scale or header.full_scale
-        for block in wav.read_blocks(stream, header):
-            if is_mixed or full_scale != header.full_scale:
-                block = block * (full_scale / header.full_scale)
-                block = block.mean(axis=1, keepdims=True) if is_mixed else block
-                if full_scale > 1 and np.isfinite(block).all():
-                    block = np.rint(block).clip(-full_scale, full_scale - 1)
-                    block = block.astype(np.int16 if full_scale <= 1 << 15 else np.int32)
-            yield block.take(used, axis=1)
-
-
-def _npy_blocks(file: File, reading: Schema) -> Iterator[NDArray[Any]]:
+def _npy(file: File) -> Iterator[Stretch]:
     array = arrays.open_array(file)
-    if len(array.shape) not in (1, 2) or array.dtype.kind not in "biuf":
+    if len(array.shape) not in (1, 2) or array.dtype.kind not in "biuf" or not all(array.shape):
         raise UserError(f"{file.path} is not a recording; save numbers as [time, channels].")
-    used, _ = match_columns(reading, (), math.prod(array.shape[1:]), file.path)
-    for block in array.blocks():
-        yield block.reshape(len(block), -1).take(used, axis=1)
+    return (Stretch(block.reshape(len(block), -1)) for block in array.blocks())
 
 
-def _blocks(file: File, reading: Schema) -> Iterator[NDArray[Any]]:
-    if file.kind == "wav":
-        yield from _wav_blocks(file, reading)
-    elif file.kind == "npy":
-        yield from _npy_blocks(file, reading)
-    elif file.kind == "impulse":
-        impulse = read_impulse(file)
-        _require_rate(impulse.rate_hz, reading, file)
-        used, _ = match_columns(reading, impulse.sensors, len(impulse.sensors), file.path)
-        yield impulse.values.take(used, axis=1)
-    else:
-        table = read_layout(file, reading)
-        used, _ = match_columns(reading, table.header, table.width, file.path, table)
-        yield from (x for x, _, _ in Cells(table, used).pieces())
-
-
-def read_recording(file: File, reading: Schema) -> Iterator[NDArray[Any]]:
-    """Blocks [time, channels], in the channels and units of the training data."""
+def read_stretches(file: File) -> Iterator[Stretch]:
+    """Of a recording that is not a table. There is at least one."""
     first = 0
-    for block in _blocks(file, reading):
-        if block.dtype.kind == "f" and not np.isfinite(block).all():
+    for stretch in {"sound": _sound, "impulse": _impulse}.get(file.kind or "", _npy)(file):
+        if (block := stretch.values).dtype.kind == "f" and not np.isfinite(block).all():
             moment, channel = np.argwhere(~np.isfinite(block))[0]
             raise UserError(
                 f"{file.path}, reading {first + moment + 1}, channel {channel + 1}: "
                 f"{block[moment, channel]} is not a reading; fill the gap or split the recording."
             )
         first += len(block)
-        yield block
+        yield stretch
+
+
+def conformed(stretch: Stretch, schema: Schema, path: str) -> NDArray[Any]:
+    """In the channels and units of the training data."""
+    block = stretch.values
+    if own := stretch.full_scale:
+        is_mixed, full_scale = block.shape[1] == 2 and schema.width == 1, schema.full_scale or own
+        if is_mixed or full_scale != own:
+            block = block * (full_scale / own)
+            block = block.mean(axis=1, keepdims=True) if is_mixed else block
+            if full_scale > 1:
+                block = np.rint(block).clip(-full_scale, full_scale - 1)
+                block = block.astype(np.int16 if full_scale <= 1 << 15 else np.int32)
+    if (
+        block.shape[1] == schema.width
+        and not schema.unused
+        and schema.label_at is None
+        and not stretch.names
+    ):
+        return block
+    return block.take(match_columns(schema, stretch.names, block.shape[1], path)[0], axis=1)
+
+
+class OtherRate(UserError):
+    """A device takes readings as they come, and does not resample them."""
+
+    @classmethod
+    def of(cls, file: File, rates: str) -> "OtherRate":
+        return cls(
+            f"{file.path} was recorded at {rates}; resample it, or record it again at that rate."
+        )
+
+
+def _table_blocks(
+    table: Table, schema: Schema, report: Callable[[str], object]
+) -> Iterator[NDArray[Any] | None]:
+    cells = Cells(
+        table, match_columns(schema, table.header, table.width, table.file.path, table)[0]
+    )
+    if schema.clock_step and len(table.head) >= 32:
+        text = next(cells.uncut(), "")
+        steps = (clock_step(table, at, text) for at in clock_columns(table, cells.used))
+        ratio = pace_ratio(next(filter(None, steps), schema.clock_step), schema.clock_step)
+        if max(ratio, 1 / ratio) > RATE_TOLERANCE:
+            raise OtherRate.of(table.file, f"{1 / ratio:.3g} times the rate of the training data")
+    for piece in cells.pieces(report):
+        first, *others = np.split(piece.x, piece.breaks if schema.has_captures else [])
+        yield first
+        for block in others:
+            yield from (None, block)
+
+
+def read_recording(
+    file: File, schema: Schema, report: Callable[[str], object] = note, table: Table | None = None
+) -> Iterator[NDArray[Any] | None]:
+    """Blocks [time, channels] like the training data's, with None where a capture ends."""
+    if table or file.kind in (*TABLES, None):
+        yield from _table_blocks(table or open_table(file, schema, is_capture=True), schema, report)
+        return
+    for stretch in read_stretches(file):
+        own, wanted = stretch.rate_hz, schema.rate_hz
+        if own and wanted and not math.isclose(own, wanted, rel_tol=STATED_RATE_TOLERANCE):
+            raise OtherRate.of(file, f"{own:g} Hz but the training data at {wanted:g} Hz")
+        yield conformed(stretch, schema, file.path)
 
 
 def cut(readings: NDArray[Any], window: int, stride: int) -> NDArray[Any]:
     """[time, channels] to a view [n, window, channels]. What fills no last window is left."""
     if len(readings) < window:
         return np.empty((0, window, readings.shape[1]), readings.dtype)
+    if stride == window or len(readings) < window + stride:  # the same, in a tenth of the time
+        count = len(readings) // window if stride == window else 1
+        return readings[: count * window].reshape(count, window, readings.shape[1])
     return sliding_window_view(readings, window, axis=0)[::stride].swapaxes(1, 2)
 
 
-def cut_blocks(blocks: Iterable[NDArray[Any]], window: int, stride: int) -> Iterator[NDArray[Any]]:
-    """What cut would give for the blocks joined, in views that are not empty."""
-    held, to_skip = None, 0
+def cut_blocks(
+    blocks: Iterable[NDArray[Any] | None],
+    window: int,
+    stride: int,
+    report: Callable[[str], object] = note,
+    path: str = "",
+) -> Iterator[NDArray[Any]]:
+    """What cut would give for each capture's blocks joined, in views that are not empty."""
+    held, to_skip, length = None, 0, 0
     for block in blocks:
+        if block is None:
+            if 0 < length < window:
+                report(f"A capture of {length:,} rows in {path} fills no window, and is left out.")
+            held, to_skip, length = None, 0, 0
+            continue
+        length += len(block)
         block, to_skip = block[to_skip:], max(0, to_skip - len(block))
         held = block if held is None else np.concatenate([held, block])
         if len(windows := cut(held, window, stride)):

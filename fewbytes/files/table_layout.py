@@ -1,53 +1,57 @@
 """How a text table is laid out, judged by its first lines: separator, header and width."""
 
-import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TextIO
 
 from fewbytes.errors import UserError
+from fewbytes.files.converted import as_text
+from fewbytes.files.lines import (
+    MISSING,
+    WITNESSES,
+    Dialect,
+    Row,
+    hides_numbers,
+    is_divider,
+    is_moment,
+    is_number,
+    open_text,
+    plain,
+    plain_dialect,
+    read_line,
+    wrapped_dialect,
+)
 from fewbytes.files.listing import File
+from fewbytes.schema import Schema
 
-MAX_LINE_CHARACTERS = 1 << 24
-MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "-nan", "inf", "-inf", "null", "none", "?"))
-is_number = re.compile(r"[+−-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+−-]?\d+)?", re.ASCII).fullmatch
+LABEL_NAMES = frozenset(
+    ("label", "labels", "class", "classes", "target", "category", "class_name", "class_label")
+)
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 17
-_WITNESSES = 12  # rows that are looked at cell by cell
-Row = list[str]
-
-
-def to_number(cell: str) -> float:
-    """Of a cell that is_number."""
-    return float(cell.replace(",", ".").replace("−", "-"))
-
-
-def plain(name: str) -> str:
-    """A column's name, as it is compared."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+_is_fault = re.compile(r"(?i)err(or)?|fail(ed)?|ovf|timeout|nan|#\S+[!?]").fullmatch
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     file: File
-    delimiter: str  # a space stands for any run of them
+    dialect: Dialect
+    is_capture: bool  # a stream that someone saved, whose first and last lines may be cut
     header: tuple[str, ...]  # empty if there is none
     width: int
-    first_line: int  # of the data, counted from 1
+    above: list[str]  # the lines before the data
     head: list[Row]  # the first rows of data
     is_all_head: bool
+    remarks: list[str]  # a sentence on each line that is left out; reading the cells adds to them
 
     def column(self, at: int) -> list[str]:
         return [row[at] for row in self.head]
 
     @cached_property
     def text_columns(self) -> list[int]:
-        rows = self.head[:: 1 + len(self.head) // _WITNESSES]
+        rows = self.head[:: 1 + len(self.head) // WITNESSES]
         found = []
         for at, cells in enumerate(zip(*rows, strict=True)):
             others = [cell for cell in cells if not is_number(cell)]
@@ -61,54 +65,6 @@ class Table:
         """Those with neither a name nor a value, as a separator at the end of each line makes."""
         top = self.header or self.head[0]
         return [at for at, cell in enumerate(top) if not cell and not any(self.column(at))]
-
-
-@contextmanager
-def open_text(file: File) -> Iterator[TextIO]:
-    with file.open() as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
-        yield text
-
-
-def read_line(text: TextIO, file: File) -> str:
-    line = text.readline(MAX_LINE_CHARACTERS)
-    if len(line) == MAX_LINE_CHARACTERS:
-        raise UserError(
-            f"{file.path} has a line of over {MAX_LINE_CHARACTERS:,} characters; "
-            "give one sample or one moment a line."
-        )
-    return line
-
-
-def split_rows(lines: Iterable[str], delimiter: str, file: File) -> Iterator[tuple[int, Row]]:
-    """The rows that are not empty, each after the index of its first line."""
-    if delimiter == " ":
-        lines = (line.strip() for line in lines)
-    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
-    try:
-        for cells in reader:
-            if any(row := [cell.strip() for cell in cells]):
-                yield start, row
-            start = reader.line_num
-    except csv.Error as error:
-        raise UserError(f"{file.path} is not a table ({error}); check its quotes.") from None
-
-
-def _delimiter(lines: list[str], file: File) -> str:
-    """The one that makes the greatest share of the cells numbers."""
-    last = [line[:2000] for line in lines if line.strip()][-_WITNESSES:]
-    present = [mark for mark in ",\t;|" if any(mark in line for line in last)]
-    if present in ([], [","]) and any(" " in line.strip() for line in last):
-        present.append(" ")
-    if present == [","]:
-        pairs = [re.fullmatch(r"\s*(-?\d+),(\d+)\s*", line) for line in lines[len(lines) // 2 :]]
-        if all(pairs) and any(p and (p[1] == "-0" or re.match(r"0\d", p[2])) for p in pairs):
-            return ";"  # one column, with decimal commas
-
-    def share(mark: str) -> float:
-        cells = [cell for _, row in split_rows(last, mark, file) for cell in row if cell]
-        return sum(bool(is_number(cell)) for cell in cells) / max(1, len(cells))
-
-    return max(present, key=share) if len(present) > 1 else (*present, ",")[0]
 
 
 def _counts_up(row: Row) -> list[int]:
@@ -140,7 +96,7 @@ def _has_numbered_names(row: Row, below: list[Row], names: Collection[str]) -> b
 def _find_header(rows: list[Row], width: int, names: Collection[str]) -> tuple[Row, int]:
     """The header, if any, and the index of the first row of data."""
     witnesses = [row for row in rows if len(row) == width and any(map(is_number, row))]
-    columns = list(zip(*witnesses[-_WITNESSES:], strict=True))
+    columns = list(zip(*witnesses[-WITNESSES:], strict=True))
     numeric = [
         at for at, c in enumerate(columns) if 2 * sum(map(bool, map(is_number, c))) >= len(c)
     ]
@@ -151,7 +107,8 @@ def _find_header(rows: list[Row], width: int, names: Collection[str]) -> tuple[R
 
     def is_names(row: Row) -> bool:
         named = sum(map(bool, row))
-        has_words = any(at < len(row) and row[at].lower() not in MISSING for at in numeric)
+        cells = (row[at] for at in numeric if at < len(row))
+        has_words = any(cell.lower() not in MISSING and not _is_fault(cell) for cell in cells)
         is_wide = min(2, filled) <= named and 2 * named >= filled and not any(row[width:])
         return has_words and is_wide and (not numbers(row) or 3 * numbers(row) < len(numeric))
 
@@ -162,7 +119,8 @@ def _find_header(rows: list[Row], width: int, names: Collection[str]) -> tuple[R
         """Whether it is data, perhaps with a fault, rather than a title."""
         is_full = len(row) == width and 2 * sum(map(bool, row)) > filled
         is_comment = row[0].startswith("#") and not (is_full and numbers(row))
-        return not is_comment and (is_full or bool(is_number(row[0])) or numbers(row) > 1)
+        is_data = is_full or bool(is_number(row[0])) or numbers(row) > 1
+        return bool(_is_fault(row[0])) or (is_data and not is_comment)
 
     sound = next((at for at, row in enumerate(rows) if is_sound(row)), len(rows) - 1)
     for at in range(sound, max(-1, sound - 2), -1):
@@ -180,40 +138,75 @@ def _find_header(rows: list[Row], width: int, names: Collection[str]) -> tuple[R
     return header, candidates[-1] + 1
 
 
-def open_table(file: File, names: Collection[str] = ()) -> Table:
-    """names, in their plain form, mark a row as the header even if the rest of it is numbers."""
-    lines: list[str] = []
+def _width(rows: list[Row]) -> int:
+    """That of most rows with numbers. A tie goes to the header's, and else to the longest."""
+    widths = Counter(len(row) for row in rows[-2 * WITNESSES :] if any(map(is_number, row)))
+    return max(widths, key=lambda size: (widths[size], size == len(rows[0]), size), default=0)
+
+
+def _rows(lines: list[str], dialect: Dialect, file: File, is_capture: bool) -> dict[int, Row]:
+    rows = dialect.rows(map(dialect.bare, lines), file.path)
+    return {at: row for at, row in rows if row and not (is_capture and is_divider(lines[at]))}
+
+
+def _is_wrapped(rows: list[Row], schema: Schema, is_capture: bool) -> bool:
+    if not (width := _width(rows)):
+        return True
+    last = [row for row in rows if len(row) == width and any(map(is_number, row))][-WITNESSES:]
+    fits = width == schema.width and not schema.is_wrapped
+    if fits and any(all(is_number(row[at]) for at in schema.used) for row in last):
+        return False  # whatever the other columns hide, training did without it
+    columns = zip(*last, strict=True)
+    return any(hides_numbers(cells, is_capture=is_capture) for cells in columns) or (
+        schema.is_wrapped and not all(is_number(cell) or is_moment(cell) for cell in last[-1])
+    )
+
+
+def open_table(file: File, schema: Schema, *, is_capture: bool = False) -> Table:
+    file, size, lines = as_text(file), 0, list[str]()
     with open_text(file) as text:
-        size = 0
         while len(lines) < (_HEAD_LINES if size < _HEAD_CHARACTERS else 6):
             if not (line := read_line(text, file)):
                 break
-            if "\0" in line:
-                raise UserError(f"{file.path} is not UTF-8 text; save it as CSV in UTF-8.")
             lines.append(line)
             size += len(line)
         is_all_head = not text.read(1)
-    delimiter = _delimiter(lines, file)
-    numbered = list(split_rows(lines, delimiter, file))
-    rows = [row for _, row in numbered]
-    last = [len(row) for row in rows[::-1][: 2 * _WITNESSES] if any(map(is_number, row))]
-    if len(rows) < 2 and not last:
-        raise UserError(f"{file.path} has no rows of numbers; check that it was saved whole.")
-    if not last:
+    numbered = _rows(lines, dialect := plain_dialect(lines), file, is_capture)
+    if _is_wrapped([*numbered.values()], schema, is_capture):
+        numbered = _rows(lines, dialect := wrapped_dialect(lines), file, is_capture)
+    places, rows = list(numbered), list(numbered.values())
+    if not (width := _width(rows)):
+        if len(rows) < 2:
+            raise UserError(f"{file.path} has no rows of numbers; check that it was saved whole.")
         raise UserError(
             f"{file.path} has no row of numbers in its first {_HEAD_LINES} lines; give a table "
             "whose cells are separated by commas, semicolons, tabs or spaces."
         )
-    widths = Counter(last)
-    # A tie goes to the width of the row that is likeliest to be whole: the header, or the longest.
-    width = max(widths, key=lambda size: (widths[size], size == len(rows[0]), size))
-    header, first = _find_header(rows, width, names)
-    head = [row for row in rows[first:] if len(row) == width and row != header]
-    if not head:
+    # These names mark a row as the header even if the rest of it is numbers.
+    asked = (schema.label or "", schema.group or "", *schema.ignore, *schema.columns)
+    names = {*schema.header, *(name for name in asked if not is_number(name)), "id", "timestamp"}
+    known = {*map(plain, names), *LABEL_NAMES} - {"", "first", "last"}
+    header, first = _find_header(rows, width, known)
+    if not (head := [row for row in rows[first:] if len(row) == width and row != header]):
         raise UserError(f"{file.path} has a header but no rows; check that it was saved whole.")
+    if not dialect.delimiter and (any(dialect.names) or len(header) not in (width, width - 1)):
+        header = []
+    is_expected = bool(schema.header) or not schema.width
+    remarks = [
+        f"{file.path}, row {at + 1}, is left out as no row of readings: {lines[at].strip()[:60]!r}."
+        for at, row in zip(places, rows[:first], strict=False)
+        if (row is not header or not is_expected) and not row[0].startswith("#")
+    ]
     if header:
         header = [header[0].lstrip("#% "), *header[1:]]
         if len(header) == width - 1 and any(row[-1] for row in head):
             header.insert(0, "")  # R does not name the column of row names
         header = (header + [""] * width)[:width]
-    return Table(file, delimiter, tuple(header), width, numbered[first][0] + 1, head, is_all_head)
+    elif any(dialect.names):  # after "acc: 1, 2, 3" come "acc 2" and "acc 3"
+        for at, name in enumerate(dialect.names):
+            last = (
+                max((k for k in range(at) if dialect.names[k]), default=None) if not name else None
+            )
+            header.append(name if last is None else f"{dialect.names[last]} {at - last + 1}")
+    above = lines[: places[first]]
+    return Table(file, dialect, is_capture, tuple(header), width, above, head, is_all_head, remarks)

@@ -1,4 +1,4 @@
-"""The bundle on Debian's Arm builds of Python, numpy and Pillow, under qemu-user."""
+"""The bundle on Debian's Arm builds of Python, numpy and the file readers, under qemu-user."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from PIL import Image
 from edge_runtime.endpoint import Endpoint
 from edge_runtime.flash.bundle import Service, archive, bundle_files
 from server_runtime.process import server_process
+from tests.data_files import cbor, impulse, wav
 from tests.edge_runtime.pi import tool
 from tests.servers import mosquitto
 
@@ -57,3 +58,16 @@ def test_the_bundle_passes_its_self_test_and_classifies(exports, broker_url, tmp
     assert selftest["runtime"] == RUNTIMES[system] and selftest["projection_us"] > 0
     labels = run("--spool=spool", exports.npy, "one.png", "floats.npy")["labels"]
     assert labels == exports.labels + exports.labels[:1] + exports.labels
+
+    sound = exports.x[0].reshape(-1, 2).astype(np.int16)
+    (tmp_path / "a.wav").write_bytes(wav(sound))
+    (tmp_path / "a.cbor").write_bytes(cbor(impulse(sound, "xy")))
+    (tmp_path / "a.txt").write_text("".join(f"12:00:01.5 -> x:{x}, y:{y}\n" for x, y in sound))
+    code = (
+        "import sys; sys.path.insert(0, 'lib'); from fewbytes.files.recordings import *; "
+        "print([next(read_recording(File(f), Schema(width=2))).tolist() for f in sys.argv[1:]])"
+    )
+    command = [*qemu, root / "usr/bin/python3", "-I", "-c", code, "a.wav", "a.cbor", "a.txt"]
+    assert (
+        json.loads(subprocess.check_output(command, cwd=tmp_path, env={})) == [sound.tolist()] * 3
+    )

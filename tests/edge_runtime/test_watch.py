@@ -256,7 +256,7 @@ def test_an_append_costs_the_same_however_long_the_log(tmp_path, monkeypatch, wi
     reader = reader_of((window, 3) if window else (3,), window=window, **COLUMNS)
     log, parsed, read_samples = tmp_path / "log.csv", [], table.read_samples
     monkeypatch.setattr(
-        table, "read_samples", lambda f, r: parsed.append(f.size) or read_samples(f, r)
+        table, "read_samples", lambda f, *r: parsed.append(f.size) or read_samples(f, *r)
     )
     log.write_bytes(b"a,b,c\n" + lines(X) * 100)
     cursor = Cursor("key", log.name, inode_of(log.stat()))
@@ -308,3 +308,23 @@ def test_an_event_is_sent_and_a_log_in_other_units_is_not(watch, capfd):
     assert inbox.scan() == [*X[:9].tolist(), *(X[9:11] * 1000).tolist()]
     said = capfd.readouterr().err
     assert "pascal.csv: The readings run from" in said and "oven.csv: Sample 9 and 1 more" in said
+
+
+def test_a_serial_monitor_s_captures_are_followed(watch):
+    inbox = watch(reader_of((4, 3), window=4, has_captures=True, is_wrapped=True, **COLUMNS))
+    captures = [X[:4], X[4:7], *X[8:48].reshape(10, 4, 3)]
+    text = b"a,b,c\r\n" + b"\r\n".join(lines(rows, "\r\n") for rows in captures)
+    text = b"".join(b"12:00:01.250 -> " + line for line in text.splitlines(keepends=True))
+    with (inbox.path / "log.txt").open("wb", buffering=0) as file:
+        for start in range(0, len(text), 53):
+            file.write(text[start : start + 53])
+            inbox.scan(3)
+    assert inbox.scan() == np.delete(X[:48].reshape(12, 12), 1, 0).tolist()
+
+
+def test_a_log_at_another_rate_is_refused_whole(watch, capfd):
+    inbox = watch(reader_of((4, 3), window=4, width=4, unused=(0,), clock_step=20))
+    for name, step in (("slow", 80), ("right", 20)):
+        (inbox.path / f"{name}.csv").write_bytes(lines(np.c_[step * np.arange(60), X[:60]]))
+    assert inbox.scan() == X[:60].reshape(15, 12).tolist()
+    assert capfd.readouterr().err.count("slow.csv was recorded at 0.25 times") == 1

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.io import loadmat, savemat
+from scipy.io import savemat
 
 from fewbytes.errors import UserError
-from fewbytes.files import cbor, wav
-from fewbytes.files.listing import File, role_of
-from fewbytes.files.matlab import open_matlab
-from fewbytes.files.recordings import cut, cut_blocks, read_recording
+from fewbytes.files.arrays import KEYED
+from fewbytes.files.listing import File, InMemory, role_of
+from fewbytes.files.recordings import cut, cut_blocks, read_recording, read_stretches
 from fewbytes.schema import Schema
 from tests import data_files
 
@@ -20,8 +19,7 @@ RNG = np.random.default_rng(0)
 
 
 def read_wav(content):
-    header = wav.read_header(stream := io.BytesIO(content), "a.wav")
-    return np.concatenate(list(wav.read_blocks(stream, header)))
+    return np.concatenate([s.values for s in read_stretches(InMemory("a.wav", content=content))])
 
 
 def test_wav_of_24_bits_in_every_wrapping():
@@ -31,48 +29,19 @@ def test_wav_of_24_bits_in_every_wrapping():
         writer.writeframes(x.view(np.uint8).reshape(-1, 4)[:, :3].tobytes())
     plain = file.getvalue()
     start, form, data = plain[:12], plain[20:36], plain[36:]
-    extensible = b"\xfe\xff" + form[2:] + struct.pack("<HHIH14x", 22, 24, 0, 1)
+    extensible = b"\xfe\xff" + form[2:] + struct.pack("<HHIH", 22, 24, 0, 1)
+    extensible += bytes.fromhex("000000001000800000aa00389b71")
     for content in (
         plain,
         start + b"JUNK\x03\0\0\0abc\0" + plain[12:] + b"LIST\x04\0\0\0INFO",
         start + b"fmt \x28\0\0\0" + extensible + data,
         plain[:40] + b"\xff" * 4 + plain[44:],  # from a pipe
+        plain[:40] + bytes(4) + plain[44:],  # never closed
+        plain[:40] + struct.pack("<I", len(plain)) + plain[44:],  # its header counted too
     ):
         np.testing.assert_array_equal(read_wav(content), x)
-    with pytest.raises(UserError, match="compressed"):
-        read_wav(plain[:20] + b"\x07" + plain[21:])
-
-
-@pytest.mark.parametrize(
-    ("encoded", "value"),
-    [
-        ("1903e8", 1000),
-        ("3863", -100),
-        ("f93e00", 1.5),
-        ("fa47c35000", 100000.0),
-        ("fb3ff199999999999a", 1.1),
-        ("c11a514b67b0", 1363896240),
-        ("7f657374726561646d696e67ff", "streaming"),
-        ("83f4f680", [False, None, []]),
-        ("bf61610161629f0203ffff", {"a": 1, "b": [2, 3]}),
-    ],
-)
-def test_cbor(encoded, value):
-    assert cbor.decode(io.BytesIO(bytes.fromhex(encoded))) == value
-
-
-@pytest.mark.parametrize("is_compressed", [False, True])
-def test_matlab_arrays_are_those_that_scipy_reads(tmp_path, is_compressed):
-    numbers = {
-        kind: RNG.integers(0, 99, (3, 4, 2)).astype(kind) for kind in ("u1", "i2", "f4", "f8")
-    }
-    others = {"tiny": np.uint8([[1, 2]]), "s": {"field": numbers["f8"]}, "text": "a", "z": 1j}
-    savemat(path := tmp_path / "a.mat", numbers | others, do_compression=is_compressed)
-    found, known = open_matlab(File(str(path))), loadmat(path)
-    known["s.field"] = known["s"]["field"].item()
-    assert set(found) == {*numbers, "tiny", "s.field"}
-    for key, array in found.items():
-        np.testing.assert_array_equal(np.concatenate(list(array.blocks())), known[key], strict=True)
+    with pytest.raises(UserError, match="not as long as its header says"):
+        read_wav(plain[:-900])
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -93,7 +62,7 @@ def test_a_damaged_file_is_read_or_named(tmp_path, suffix):
         damaged[: rng.integers(1, 5 * len(whole))].tofile(path)
         try:
             if suffix == "mat":
-                [array.read() for array in open_matlab(File(str(path))).values()]
+                [array.read() for array in KEYED["mat"](File(str(path))).values()]
             else:
                 list(read_recording(File(str(path)), Schema(width=3)))
         except UserError as error:

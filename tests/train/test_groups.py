@@ -86,7 +86,7 @@ def test_a_log_is_split_by_stretches_of_time(tmp_path, clock, run, is_shuffled):
     moments = np.random.default_rng(0).permutation(1600) if is_shuffled else range(1600)
     rows = [(t % 7, clock.format(t), t, "xy"[t // run % 2]) for t in moments]
     data = load_dataset(
-        written(tmp_path / "log.csv", text_of([("a", "time", "b", "label"), *rows]))
+        written(tmp_path / "log.csv", text_of([("a", "time", "level", "label"), *rows]))
     )
     assert "stretches of time" in data.summary() and len(data.test) == 400
     assert_whole(np.isin(np.arange(1600), data.test.x[:, 1]), np.arange(1600) // 40)

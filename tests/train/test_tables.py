@@ -60,6 +60,8 @@ FORMS = {
     "padded": text_of([HEADER, *ROWS], " ,  ").replace("\n", " \n"),
     "padded quotes": text_of([[*row[:3], f'"{row[3]}"'] for row in ROWS], ", "),
     "Windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "Western": CLEAN.encode("cp1252"),
+    "UTF-16": CLEAN.encode("utf-16"),
     "old Mac": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
     "blank lines": "\n\n" + CLEAN.replace("sit\n", "sit\n\n  \n,,,\n"),
@@ -186,8 +188,17 @@ def with_cell(row, column, cell, header=(HEADER,)):
         (with_cell(25, 3, ['"sit']), "row 27: a quote is not closed"),
         ("a\tlabel\n1,234\tx\n12\ty\n", "decimals or thousands"),
         ("a;label\n1.234;x\n12;y\n", "decimals or thousands"),
-        (CLEAN.encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("ERR,\n" + text_of(ROWS), "row 1: the other rows"),
+        (
+            text_of(
+                [
+                    ["id", *HEADER],
+                    *([at, *r] for at, r in enumerate(ROWS)),
+                    ["Total", 1, 2, 3, "sit"],
+                ]
+            ),
+            "row 32, .*'Total'",
+        ),
         ("", "no rows"),
         ("a,b,label\n", "no rows"),
     ],
@@ -269,7 +280,7 @@ def test_a_table_is_read_again_as_it_was_first(tmp_path):
 
 
 def test_the_row_of_a_fault_far_into_a_file(load, monkeypatch):
-    monkeypatch.setattr(table_cells.Cells.texts, "__defaults__", (1000,))
+    monkeypatch.setattr(table_cells, "PIECE_CHARACTERS", 1000)
     with pytest.raises(UserError, match="row 902, column 1"):
         load(CLEAN + text_of(ROWS) * 29 + "x,1,2,sit\n")
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from fewbytes.errors import UserError
 from fewbytes.files.arrays import unfold
 from fewbytes.files.columns import list_names
+from fewbytes.files.listing import TABLES
 from fewbytes.preparation import Preparation, describe_shape, require_finite
+from fewbytes.sample import KINDS, SampleKind, SampleType, settle_sample_type
 from fewbytes.schema import Schema
 from train.data import copies, splits, windows
 from train.data.downloads import locate
@@ -35,6 +38,10 @@ class Dataset:
     reading: Schema = field(default_factory=Schema)
     notes: tuple[str, ...] = ()  # how the files were understood
 
+    @cached_property
+    def sample_type(self) -> SampleType:
+        return settle_sample_type(self.reading, self.train.x)
+
     def describe(self) -> str:
         shape, tested = describe_shape(self.train.x.shape[1:]), len(self.test or ())
         return (
@@ -50,9 +57,15 @@ class Dataset:
             f"{name if name.isprintable() else repr(name)} ({'+'.join(map(str, own))})"
             for name, *own in zip(self.classes, *counts, strict=True)
         ]
+        kind = self.sample_type.kind
+        rate = f" at {rate_hz:g} Hz" if (rate_hz := self.sample_type.rate_hz) else ""
+        is_judged = not self.reading.kind and (self.reading.window or 1) == 1
+        is_judged = is_judged and self.reading.format != "ts"
         lines = [
             f"Read {self.describe()}.",
             *self.notes,
+            f"Each sample is a {'row of ' * (kind == 'features')}{kind}{rate}"
+            + (", judging by the values; --kind says otherwise." if is_judged else "."),
             f"The values run from {self.train.x.min():.6g} to {self.train.x.max():.6g}.",
             f"Classes (training{'+test' * (len(parts) - 1)} samples): "
             + list_names(classes, _LISTED_CLASSES),
@@ -131,7 +144,7 @@ def _untested(
     if len(classes := labels.classes()) < 2:
         raise UserError(f"The data has one class only, {classes[0]!r}; add samples of another.")
     whole = _grouped(Samples(x, labels.numbered(classes)), found, is_cut=is_cut)
-    return Dataset(whole, None, classes, reading=Schema(shape=x.shape[1:]).settled())
+    return Dataset(whole, None, classes, reading=Schema(x.shape[1:], format="npy").settled())
 
 
 def _with_given_test(data: Dataset, found: LabelledArray) -> Dataset:
@@ -145,6 +158,12 @@ def _with_given_test(data: Dataset, found: LabelledArray) -> Dataset:
     return replace(data, test=test, notes=notes)
 
 
+def _checked_kind(kind: SampleKind | None) -> SampleKind | None:
+    if kind not in (None, *KINDS):
+        raise UserError(f"There is no kind of sample {kind!r}; give {', '.join(KINDS)}.")
+    return kind
+
+
 def from_arrays(
     x: ArrayLike,
     y: ArrayLike | Labels,
@@ -152,6 +171,7 @@ def from_arrays(
     *,
     groups: ArrayLike | None = None,
     shape: Sequence[int] | None = None,
+    kind: SampleKind | None = None,
     seed: int = 0,
     hold_out: bool = True,
 ) -> Dataset:
@@ -162,6 +182,7 @@ def from_arrays(
     """
     found = LabelledArray(_as_array(x), y, groups)
     data = _untested(found, shape)
+    data = replace(data, reading=replace(data.reading, kind=_checked_kind(kind)))
     if test is not None:
         return _with_given_test(data, LabelledArray(_as_array(test[0]), test[1]))
     return _held_out(data, found, seed) if hold_out else data
@@ -173,11 +194,16 @@ def _read(path: Path | None, load: DataLoad) -> Parts:
 
         load.refuse("pictures", "label", "ignore", "columns", "window")
         digits = load_digits()
+        load.set(kind=load.schema.kind or "picture", format="npy")
         parts: Parts = {"train": LabelledArray(digits.images.astype(np.uint8), digits.target)}
     else:
         parts = read_parts(path, load)
     if load.is_first and (load.schema.label or load.schema.width):
         _require_class_labels(next(iter(parts.values())), load)
+    if load.format not in (*TABLES, "picture", "sound", "impulse", "npy"):
+        load.refuse("arrays of whole samples", "names")
+    if load.format not in TABLES:
+        load.refuse("files that are not tables", "sensor")
     for role, part in parts.items():
         if isinstance(part, LabelledArray):
             parts[role] = replace(part, x=unfold(part.x, load.schema))
@@ -198,9 +224,72 @@ def _as_tested(part: Part, load: DataLoad) -> LabelledArray:
     return part if isinstance(part, LabelledArray) else windows.testing_windows(part, load)
 
 
-def _load(path: Path | None, load: DataLoad, seed: int, *, hold_out: bool) -> Dataset:
+def _groups_of(part: Part) -> NDArray[Any] | None:
+    if isinstance(part, LabelledArray):
+        return None if part.groups is None else np.ravel(part.groups).astype(str)
+    return None if part[0].group is None else np.array([recording.group for recording in part])
+
+
+def _with_useful_groups(part: Part, load: DataLoad) -> Part:
+    """Groups that were found unasked count only if some can be held out with every class left."""
+    is_asked = load.schema.group or "{group}" in (load.schema.names or "")
+    if (groups := _groups_of(part)) is None:
+        if load.schema.group and load.is_first:
+            raise UserError(
+                f"{load.path} has no column or key {load.schema.group!r} for --group; "
+                "if the files' names say who made them, give --names."
+            )
+        return part
+    y = (
+        Labels.of(part.y, len(part.x)).index
+        if isinstance(part, LabelledArray)
+        else [r.label for r in part]
+    )
+    if is_asked or len(groups) != len(y):
+        return part
+    y, group = (np.unique(own, return_inverse=True)[1] for own in (y, groups))
+    if np.median(np.bincount(np.unique(y * len(y) + group) // len(y))) > 1:
+        return part
+    load.notes.append("Most classes come from a single group, so the groups are not held out.")
+    return (
+        replace(part, groups=None)
+        if isinstance(part, LabelledArray)
+        else [replace(r, group=None) for r in part]
+    )
+
+
+def _with_test_part(
+    data: Dataset, trained: NDArray[Any] | None, test: Part, load: DataLoad
+) -> Dataset:
+    """The user's own split stays as it is, but what is wrong with it is said."""
+    found, notes, tested = _as_tested(test, load), [*data.notes], _groups_of(test)
+    notes += [note for note in load.notes if note not in notes]
+    if trained is not None and tested is not None:
+        both = np.intersect1d(trained, tested).tolist()
+        notes.append(
+            f"The training and the test part share {len(both):,} groups ({list_names(both)}), "
+            "so the error is optimistic; test on groups that training does not have."
+            if both
+            else "No group is in both the training and the test part."
+        )
+    elif trained is None:
+        notes.append(splits.NO_GROUPS_GIVEN)
+    data = _with_given_test(replace(data, notes=tuple(notes)), found)
+    absent = sorted(
+        set(range(len(data.classes))) - set(np.unique(data.test.y if data.test else []).tolist())
+    )
+    untested = (
+        f"The test part has no sample of {list_names([repr(data.classes[y]) for y in absent])}; "
+    )
+    untested += "move the files away if that is no class."
+    return replace(data, notes=(*data.notes, *[untested] * bool(absent)))
+
+
+def _load(
+    path: Path | None, load: DataLoad, seed: int, *, hold_out: bool, test_path: Path | None = None
+) -> Dataset:
     parts = _read(path, load)
-    train, test = parts["train"], parts.get("test")
+    train, test = _with_useful_groups(parts["train"], load), parts.get("test")
     hold_out = hold_out and test is None
     if isinstance(train, LabelledArray):
         data = _untested(train, load.schema.shape)
@@ -217,7 +306,10 @@ def _load(path: Path | None, load: DataLoad, seed: int, *, hold_out: bool) -> Da
         reading = replace(reading, test_digest=copies.digest(data.test.x))
     source = DIGITS if path is None else str(path.resolve())
     data = replace(data, source=source, reading=reading, notes=(*load.notes, *data.notes))
-    return _with_given_test(data, _as_tested(test, load)) if test else data
+    if test_path:
+        load = DataLoad(str(test_path), data.reading, ("test",), load.progress)
+        test = _read(test_path, load)["test"]
+    return _with_test_part(data, _groups_of(parts["train"]), test, load) if test else data
 
 
 def load_dataset(
@@ -231,12 +323,16 @@ def load_dataset(
     stride: int | None = None,
     shape: Sequence[int] | None = None,
     order: str | None = None,
+    names: str | None = None,
+    group: str | int | None = None,
+    sensor: str | None = None,
+    kind: SampleKind | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> Dataset:
     """Read any form in docs/data.md; with no path, scikit-learn's digits."""
 
-    def names(given: Sequence[str | int]) -> tuple[str, ...]:
+    def listed(given: Sequence[str | int]) -> tuple[str, ...]:
         return (given,) if isinstance(given, str) else tuple(map(str, given))
 
     if any(count is not None and count < 1 for count in (window, stride)):
@@ -251,23 +347,20 @@ def load_dataset(
         shape=tuple(shape or ()),
         order=order,
         label=None if label is None else str(label),
-        ignore=names(ignore),
-        columns=names(columns),
+        ignore=listed(ignore),
+        columns=listed(columns),
         window=window,
         stride=stride,
+        names=names,
+        group=None if group is None else str(group),
+        sensor=sensor,
+        kind=_checked_kind(kind),
     )
-    if test is not None:
-        test = locate(test)
+    tested = None if test is None else locate(test)
     wanted = ("train", "test") if test is None else ("train",)
     load = DataLoad("The default data" if path is None else str(path), asked, wanted, progress)
-    data = _load(None if path is None else locate(path), load, seed, hold_out=test is None)
-    if test is None:
-        return data
-    load = DataLoad(str(test), data.reading, ("test",), progress)
-    found = _as_tested(_read(Path(test), load)["test"], load)
-    return _with_given_test(
-        replace(data, notes=tuple(dict.fromkeys((*data.notes, *load.notes)))), found
-    )
+    found = None if path is None else locate(path)
+    return _load(found, load, seed, hold_out=test is None, test_path=tested)
 
 
 def _without_test(samples: Samples, test: Samples) -> Samples:
@@ -304,7 +397,7 @@ def read_again(
             if not (samples := data.train if role == "train" else data.test):
                 raise UserError(f"Nothing of {source} is held out; give test samples of their own.")
             return replace(samples, y=Labels([*data.classes], samples.y).numbered(classes))
-        part = next(iter(_read(path, load).values()))
+        part = _with_useful_groups(next(iter(_read(path, load).values())), load)
     if role == "test":
         return _labelled(_as_tested(part, load), classes, shape)
     if isinstance(part, LabelledArray):

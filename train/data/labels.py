@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fewbytes.errors import UserError
-from fewbytes.files.table_layout import is_number, to_number
+from fewbytes.files.lines import is_number, to_number
 from train.fleet import class_numbers
 
 MAX_CLASSES = 4096
@@ -99,6 +99,7 @@ class Labels:
         return class_numbers(names, classes).take(self.index)
 
     def classes(self) -> tuple[str, ...]:
+        require_classes(len(self.names))
         for name in filter(_is_garbled, self.names):
             raise UserError(
                 f"The class name {name!a} is not UTF-8 text; rename its folder or label."
@@ -107,10 +108,9 @@ class Labels:
 
 
 def join_labels(pieces: Sequence[Labels]) -> Labels:
-    numbers: dict[str, int] = {}
+    numbers: dict[str, tuple[int, str]] = {}  # and the first spelling
     indices = []
     for piece in pieces:
-        own = [numbers.setdefault(name, len(numbers)) for name in piece.names]
-        require_classes(len(numbers))
+        own = [numbers.setdefault(_composed(name), (len(numbers), name))[0] for name in piece.names]
         indices.append(np.array(own, np.int32)[piece.index])
-    return Labels(list(numbers), np.concatenate(indices))
+    return Labels([name for _, name in numbers.values()], np.concatenate(indices))

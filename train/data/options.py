@@ -10,6 +10,18 @@ from fewbytes.cli import note
 if TYPE_CHECKING:
     from train.data.datasets import Dataset
 
+# Each is an option of the commands and an argument of load_dataset.
+READING_OPTIONS: tuple[str, ...] = (
+    "label",
+    "ignore",
+    "columns",
+    "window",
+    "stride",
+    "shape",
+    "order",
+)
+READING_OPTIONS += ("names", "group", "sensor", "kind")
+
 
 def _shape(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"[1-9]\d*([x×,][1-9]\d*)*", text.lower()):
@@ -42,7 +54,23 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         "--label",
         metavar="COLUMN",
         help="where the classes are: first, last, a column's name or number (from 1), "
-        "an array's key, or an .npy",
+        "an array's key, or a file of labels",
+    )
+    add(
+        "--names",
+        metavar="PATTERN",
+        help="where files' names have the class and the group, as in '{label}_{group}_*'",
+    )
+    add(
+        "--group",
+        metavar="COLUMN",
+        help="the column or key that says who or what made each sample; groups are tested whole",
+    )
+    add("--sensor", metavar="NAME", help="whose file to read, of an export with one for each")
+    add(
+        "--kind",
+        choices=("picture", "signal", "features"),
+        help="what a sample is (default: what the files say, or else what the values suggest)",
     )
     lists = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
     add("--ignore", **lists, help="columns or keys to leave out")  # type: ignore[arg-type]
@@ -73,8 +101,7 @@ def dataset_from_options(
     """Read a data set as the options say, and tell the user what was understood."""
     from train.data.datasets import load_dataset
 
-    names = ("label", "ignore", "columns", "window", "stride", "shape", "order")
-    asked = {name: getattr(args, name) for name in names}
+    asked = {name: getattr(args, name) for name in READING_OPTIONS}
     data = load_dataset(path, test, **asked, seed=getattr(args, "seed", 0), progress=True)
     note(data.summary())
     return data

@@ -20,6 +20,10 @@ _FEW_GROUPS = 4096  # up to so many, groups that span classes are placed one by 
 _MOST_TRIES = 32
 _NEAR_ENOUGH = 0.25  # log of the ratio between the first fold's size and its due
 _STRETCHES = 40  # in a log whose label changes more often than that
+NO_GROUPS_GIVEN = (
+    "Nothing says who or what made each sample, so the error covers new people, machines or places "
+    "only if the test part is theirs; --names or --group can say that."
+)
 
 
 def _deal_samples(y: Numbers, folds: int, rng: np.random.Generator) -> Numbers:
@@ -123,7 +127,7 @@ def describe(
     return [
         f"The test part is {part}.",
         "Nothing says who or what made each sample, so the error does not cover people, machines "
-        "or places that are not in this data.",
+        "or places that are not in this data; --names or --group can say that.",
     ]
 
 

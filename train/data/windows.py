@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
+from fewbytes.files.columns import list_names
 from fewbytes.files.recordings import cut
 from train.data import copies, splits
 from train.data.labels import Labels
 from train.data.readers.load import DataLoad, LabelledArray, Recording, require_size
 
 _BLOCKS = 5  # into which a class's only recording is cut, for validation
+_FEW_WINDOWS = 8
 _ENOUGH_WINDOWS, _ENOUGH_VALUES = 4096, 1 << 24
 _MOST_OVERLAP = 8  # windows that share a reading, unless a stride is asked for
 
@@ -22,14 +24,30 @@ def long_enough(recordings: list[Recording], load: DataLoad) -> list[Recording]:
     window = load.schema.window or 1
     kept = [recording for recording in recordings if len(recording.readings) >= window]
     lost = {recording.label for recording in recordings} - {recording.label for recording in kept}
-    if lost and ("train" in load.wanted or not kept):
-        longest = max(len(r.readings) for r in recordings if r.label == min(lost))
-        raise UserError(
-            f"The longest recording of class {min(lost)!r} in {load.path} has {longest:,} readings, "
-            f"and a window {window:,}; give a smaller --window, or longer recordings."
+    lengths = np.array([len(recording.readings) for recording in recordings])
+    # Between the runs of a labelled log lie many scraps, so there the readings must be lost too.
+    is_short = lengths < window
+    is_most = is_short.mean() > 0.5 and (
+        load.schema.label_at is None or lengths[is_short].sum() > lengths.sum() / 2
+    )
+    if (lost or is_most) and ("train" in load.wanted or not kept):
+        longest = dict(sorted(zip((r.label for r in recordings), lengths.tolist(), strict=True)))
+        name = min(longest, key=longest.__getitem__)
+        fitting = max(1, min(longest[name], int(np.quantile(lengths, 0.1, method="lower"))))
+        problem = (
+            f"The longest recording of class {name!r} in {load.path} has {longest[name]:,} readings"
+            if lost
+            else f"Most of the {len(lengths):,} recordings in {load.path} are too short"
         )
-    if short := len(recordings) - len(kept):
-        load.notes.append(f"{short:,} recordings are shorter than a window, and are left out.")
+        raise UserError(
+            f"{problem}, and a window needs {window:,}; "
+            f"give --window {fitting}, or longer recordings."
+        )
+    if short := [*map(str, lengths[is_short])]:
+        load.notes.append(
+            f"{len(short):,} recordings are shorter than a window, with {list_names(short, 4)} "
+            "readings, and are left out."
+        )
     return kept
 
 
@@ -62,6 +80,8 @@ def hold_out(
         readings = recording.readings
         if is_alone and len(readings) >= 2 * window:
             end = len(readings) - max(window, round(len(readings) / splits.TEST_FOLDS))
+            if len(readings) < _FEW_WINDOWS * window:  # the cut must not cost one of those
+                end -= end % window
             train.append(replace(recording, readings=readings[:end]))
             test.append(replace(recording, readings=readings[end:]))
         else:

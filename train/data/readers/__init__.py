@@ -1,39 +1,63 @@
 """Labelled samples and recordings out of users' files. This module only finds the right reader."""
 
+import os
 from pathlib import Path
 
 from fewbytes.errors import UserError
-from fewbytes.files.columns import label_columns, list_names, read_layout
-from fewbytes.files.listing import File, is_container, list_files, role_of, unsupported
+from fewbytes.files.array_keys import GROUP_WORDS, LABEL_WORDS
+from fewbytes.files.arrays import KEYED
+from fewbytes.files.columns import label_columns, list_names
+from fewbytes.files.listing import (
+    TABLES,
+    File,
+    is_container,
+    list_files,
+    role_of,
+    unsupported,
+    words,
+)
+from fewbytes.files.table_layout import open_table
 from train.data.readers import arrays
 from train.data.readers.classes import label_files
-from train.data.readers.load import DataLoad, Parts
+from train.data.readers.load import ByRole, DataLoad, Parts
+from train.data.readers.names import beside
 from train.data.readers.pictures import read_pictures
 from train.data.readers.recordings import read_recordings
 from train.data.readers.tables import read_tables
 
+_MOST_PAIRS = 200  # tables in one folder, among which labels are looked for
+
+
+def _read_labelled(by_role: ByRole, load: DataLoad) -> Parts:
+    return (read_pictures if load.format == "picture" else read_recordings)(by_role, load)
+
 
 def _read_file(file: File, load: DataLoad) -> Parts:
-    match file.kind:
-        case "npz":
-            return arrays.read_npz(file, load)
-        case "mat":
-            return arrays.read_matlab(file, load)
-        case "npy":
-            return arrays.read_npy(file, load)
-        case "table" | "text" | None:
-            return read_tables({load.wanted[0]: [file]}, load)
-        case "idx":
-            raise UserError(f"{file.path} has no labels; give the folder of all the IDX files.")
-        case "other" | "zip":
-            raise unsupported(file)
+    kind, schema = file.kind, load.schema
+    if kind in KEYED:
+        return arrays.read_keyed({"train": [file]}, load)
+    if kind == "npy":
+        return arrays.read_npy(file, load)
+    if kind in (*TABLES, None):
+        is_named = schema.window and schema.width and schema.label_at is None
+        if (
+            is_named
+            and not beside(file, LABEL_WORDS, load)
+            and (found := label_files([file], load))
+        ):
+            return _read_labelled(found, load)
+        return read_tables({load.wanted[0]: [file]}, load)
+    if kind == "idx":
+        raise UserError(f"{file.path} has no labels; give the folder of all the IDX files.")
+    if kind in ("other", "zip"):
+        raise unsupported(file)
     raise UserError(
-        f"{file.path} has no class; put each class's files in a folder of its name, "
-        "and give the folder that holds those."
+        f"{file.path} has no class; put each class's files in a folder of its name, and give the "
+        "folder that holds those, or say where the names have it, as with --names '{label}_*'."
     )
 
 
-def _read_loose_tables(files: list[File], load: DataLoad) -> Parts:
+def _by_role(files: list[File], load: DataLoad) -> dict[str, list[File]]:
     by_role: dict[str, list[File]] = {}
     for file in files:
         role = role_of(file.name) or role_of("/".join(file.parts[:-1])) or ""
@@ -41,52 +65,71 @@ def _read_loose_tables(files: list[File], load: DataLoad) -> Parts:
     others = by_role.pop("", [])
     if "train" not in by_role:
         by_role["train"], others = others, []
-    names = list_names(["/".join(file.parts) for file in files])
-    for found in (found for found in by_role.values() if len(found) > 1):
-        if any(role_of(file.name) for file in found):
+    for role, found in sorted(by_role.items(), reverse=True):
+        if found[1:] and (found[0].kind in KEYED or any(role_of(file.name) for file in found)):
+            names = list_names(["/".join(file.parts) for file in files])
             raise UserError(
                 f"{load.path} holds several data sets ({names}); "
                 "give one file with --data, and one with --test."
             )
-        reading = load.schema
-        if not (
-            reading.label or reading.width or label_columns(read_layout(found[0], reading).header)
-        ):
-            raise UserError(
-                f"{load.path} holds several tables ({names}); name their label column with "
-                "--label or, if each is a recording, put them in a folder for each class."
-            )
-    for role, found in sorted(by_role.items(), reverse=True):
         if found:
             load.notes.append(f"The {role} part is {list_names([file.name for file in found])}.")
     if others:
         load.notes.append(f"Left out: {list_names([file.name for file in others])}.")
+    return by_role
+
+
+def _read_loose_tables(files: list[File], load: DataLoad) -> Parts:
+    by_role, schema = _by_role(files, load), load.schema
+    for found in (found for found in by_role.values() if found[1:]):
+        if not (schema.label or schema.width or label_columns(open_table(found[0], schema).header)):
+            raise UserError(
+                f"{load.path} holds several tables ({list_names([file.name for file in found])}); "
+                "name their label column with --label or, if each is a recording, say where its "
+                "name has the class, as with --names '{label}'."
+            )
     return read_tables(by_role, load)
+
+
+def _with_labels_beside(tables: list[File], load: DataLoad) -> list[File]:
+    hinted = [file for file in tables if LABEL_WORDS.intersection(words(file.stem))]
+    folders = {file.parts[:-1] for file in hinted} if len(hinted) <= _MOST_PAIRS else set()
+    near = [file for file in tables if file.parts[:-1] in folders][: 4 * _MOST_PAIRS]
+    near = [file for file in near if not GROUP_WORDS.intersection(words(file.stem)[:1])]
+    return [file for file in near if file not in hinted and beside(file, LABEL_WORDS, load)]
 
 
 def _read_container(path: Path, load: DataLoad) -> Parts:
     files = list_files(path)
-    if by_role := label_files(files, load):
-        is_picture = next(iter(by_role.values()))[0].file.kind == "picture"
-        return (read_pictures if is_picture else read_recordings)(by_role, load)
     kinds: dict[str | None, list[File]] = {}
     for file in files:
-        kinds.setdefault(file.kind, []).append(file)
+        kinds.setdefault(kind := file.kind, []).append(file)
+        if kind in ("table", "text", "npy"):
+            load.folders.setdefault(os.path.dirname(file.path), []).append(file)  # noqa: PTH120
+    if series := [file for file in kinds.get("ts", []) if role_of(file.name)]:
+        return arrays.read_keyed(_by_role(series, load), load)
+    if not load.schema.label and load.schema.label_at is None:
+        texts = kinds.get("table", []) + kinds.get("text", [])
+        if paired := _with_labels_beside(texts, load):
+            return read_tables(_by_role(paired, load), load)
+    if by_role := label_files(files, load):
+        return _read_labelled(by_role, load)
     if found := kinds.get("idx") or kinds.get("npy"):
         return arrays.read_array_files(found, load)
     if whole := kinds.get("npz", []) + kinds.get("mat", []):
-        if len(whole) > 1 or "table" in kinds:
-            names = list_names([file.name for file in whole + kinds.get("table", [])])
+        if "table" in kinds:
+            names = list_names([file.name for file in whole + kinds["table"]])
             raise UserError(
                 f"{path} holds {names}; give one with --data, and any other with --test."
             )
-        return _read_file(whole[0], load)
-    loose = kinds.get("picture") or kinds.get("wav") or kinds.get("impulse") or []
-    if (tables := kinds.get("table") or kinds.get("text")) and len(loose) <= len(tables):
-        return _read_loose_tables(tables, load)
+        return arrays.read_keyed(_by_role(whole, load) if whole[1:] else {"train": whole}, load)
+    loose = kinds.get("picture") or kinds.get("sound") or kinds.get("impulse") or []
+    tables = next(filter(None, map(kinds.get, TABLES)), [])
+    if tables and len(loose) <= len(tables):
+        return _read_loose_tables([file for file in tables if not file.is_metadata] or tables, load)
     if len(zips := kinds.get("zip", [])) == 1 and path.is_dir():
         return _read_container(Path(zips[0].path), load)
-    if found := loose or kinds.get("other"):
+    if found := loose or kinds.get("ts") or kinds.get("other"):
         return _read_file(found[0], load)
     raise UserError(
         f"{path} holds no data that can be read; give a folder for each class, with pictures, "
@@ -95,5 +138,14 @@ def _read_container(path: Path, load: DataLoad) -> Parts:
 
 
 def read_parts(path: Path, load: DataLoad) -> Parts:
-    """Each of the load's wanted parts that is there. The first one always is."""
-    return _read_container(path, load) if is_container(path) else _read_file(File(str(path)), load)
+    """Each of the wanted parts that is there. The first one always is."""
+    parts = _read_container(path, load) if is_container(path) else _read_file(File(str(path)), load)
+    for option in ("label", "group"):  # a file is kept by its place beside the data
+        if (asked := getattr(load.schema, option)) and Path(asked).suffix and Path(asked).is_file():
+            load.set(**{option: os.path.relpath(asked, path.parent)})
+    shown = 3 if len(load.remarks) > 4 else 4
+    load.notes += load.remarks[:shown]
+    if more := len(load.remarks[shown:]):
+        load.notes.append(f"{more:,} more such lines are left out.")
+    load.notes[:] = dict.fromkeys(load.notes)
+    return parts

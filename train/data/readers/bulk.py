@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,14 @@ def narrowed(x: NDArray[np.float64]) -> NDArray[Any]:
     """In the smallest type that gives the same bytes when prepared."""
     if not x.size:
         return x.astype(np.uint8)
+    if (x[0] % 1).any():
+        return x.astype(np.float32) if max(-x.min(), x.max()) < 1 << 22 else x
     low, high = x.min(), x.max()
-    if not (x[0] % 1).any():
-        for dtype in (np.uint8, np.int16, np.int32):
-            if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
-                if ((whole := x.astype(dtype)) == x).all():
-                    return whole
-                break
+    for dtype in (np.uint8, np.int16, np.int32):
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            if ((whole := x.astype(dtype)) == x).all():
+                return whole
+            break
     return x.astype(np.float32) if max(-low, high) < 1 << 22 else x
 
 
@@ -38,12 +40,11 @@ def _parse_with_arrow(cells: Cells, text: str) -> Piece:
     table, data = cells.table, text.encode()
     names = [str(at) for at in range(table.width)]
     types = {names[at]: pa.float64() for at in cells.used}
-    if cells.label_at is not None:
-        types[names[cells.label_at]] = pa.dictionary(pa.int32(), pa.string())
+    types |= {names[at]: pa.dictionary(pa.int32(), pa.string()) for at in cells.named}
     read = csv.read_csv(
         pa.py_buffer(data),
         csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-        csv.ParseOptions(delimiter=table.delimiter),
+        csv.ParseOptions(delimiter=table.dialect.delimiter, ignore_empty_lines=False),
         csv.ConvertOptions(
             check_utf8=False,
             column_types=types,
@@ -55,36 +56,30 @@ def _parse_with_arrow(cells: Cells, text: str) -> Piece:
     (batch,) = read.to_batches()
     if not cells.is_regular(text, len(batch)):
         raise ValueError
-    labels, index = [], np.empty(0, np.int32)
-    if cells.label_at is not None:
-        column = batch.column(len(cells.used))
-        labels, index = (
-            [s.strip() for s in column.dictionary.to_pylist()],
-            column.indices.to_numpy(),
-        )
-        batch = batch.remove_column(len(cells.used))
-    x = batch.to_tensor().to_numpy() if cells.used else np.empty((len(index), 0))
-    if "" in labels or not np.isfinite(x).all():
+    count = len(cells.used)
+    texts = [
+        ([text.strip() for text in column.dictionary.to_pylist()], column.indices.to_numpy())
+        for column in map(batch.column, range(count, batch.num_columns))
+    ]
+    x = batch.select(range(count)).to_tensor().to_numpy() if count else np.empty((len(batch), 0))
+    if (texts and "" in texts[0][0]) or not np.isfinite(x).all():
         raise ValueError
-    return x, labels, index
+    return Piece(x, texts)
 
 
 def _parse(cells: Cells, offset: int, text: str, with_arrow: bool) -> tuple[int, Piece]:
-    try:
-        x, names, index = (
-            _parse_with_arrow(cells, text) if with_arrow else cells.parse(offset, text)
-        )
-    except ValueError:
-        if not with_arrow:
-            raise
-        x, names, index = cells.parse(offset, text)
-    return len(text), (narrowed(x), names, index)
+    piece = None
+    if with_arrow:
+        with suppress(ValueError):
+            piece = _parse_with_arrow(cells, text)
+    piece = piece or cells.parse(offset, text)
+    return len(text), piece._replace(x=narrowed(piece.x))
 
 
 def parse_pieces(cells: Cells) -> Iterator[tuple[int, Piece]]:
     """Each piece, after the count of characters that it took. Its names may repeat."""
     table = cells.table
-    if (table.file.size or _LEAST_BYTES) < _LEAST_BYTES or table.delimiter == " ":
+    if (table.file.size or _LEAST_BYTES) < _LEAST_BYTES or table.dialect.delimiter in " ":
         yield from (_parse(cells, offset, text, False) for offset, text in cells.texts())
         return
     row_characters = sum(map(len, table.head[0])) + table.width

@@ -1,26 +1,24 @@
-"""The class and the part of each file in a folder: from its place, or Edge Impulse's list."""
+"""The class, the part and the group of each file in a folder, from wherever people put them."""
 
-import json
-from collections import Counter
-from dataclasses import dataclass
+import re
+from dataclasses import replace
 
 from fewbytes.errors import UserError
+from fewbytes.files.column_roles import says_who
 from fewbytes.files.columns import list_names
-from fewbytes.files.listing import File, role_of
-from train.data.readers.load import DataLoad
+from fewbytes.files.listing import TABLES, File, role_of, sensor_of
+from fewbytes.files.table_layout import open_table
+from train.data.readers import lists, names
+from train.data.readers.columns import has_own_label
+from train.data.readers.load import ByRole, DataLoad, Labelled
 
-IMPULSE_LIST = "info.labels"
-_SAMPLE_KINDS = ("picture", "wav", "impulse", "table", "npy", "text")  # ties go to the earlier
-
-
-@dataclass(frozen=True, slots=True)
-class Labelled:
-    file: File
-    label: str
-    span: slice | None = None  # of a recording that has several labels
-
-
-ByRole = dict[str, list[Labelled]]
+# Ties go to the earlier.
+_SAMPLE_KINDS = ("picture", "sound", "impulse", "table", "npy", "workbook", "parquet", "text")
+_is_fold = re.compile(
+    r"(?i)(fold|part|split|batch|chunk|shard)[-_ ]?(\d+|[a-z](?<=[-_ ].))"
+).fullmatch
+_numbered = re.compile(r"(\D+?)[-_ ]?\d+").fullmatch
+Place = tuple[str, ...]
 
 
 def _part_of(folder: str) -> str | None:
@@ -29,39 +27,6 @@ def _part_of(folder: str) -> str | None:
     for ending in ("set", "data", "images"):
         bare = bare.removesuffix(ending).rstrip("_- ")
     return role_of(bare) if bare.isalpha() and (len(bare) > 3 or bare == "val") else None
-
-
-def _from_impulse_lists(lists: list[File], files: list[File], load: DataLoad) -> ByRole:
-    by_place = {file.parts: file for file in files}
-    found: ByRole = {}
-    depth, unlabelled = min(len(file.parts) for file in lists), 0
-    for listing in (file for file in lists if len(file.parts) == depth):
-        with listing.open() as stream:
-            document = json.load(stream)
-        try:
-            for entry in document["files"]:
-                file = by_place.get((*listing.parts[:-1], *entry["path"].split("/")))
-                if not file:
-                    raise UserError(
-                        f"{listing.path} lists {entry['path']}, which is missing; export again."
-                    )
-                label, role = entry["label"], role_of(entry.get("category", "")) or "train"
-                if label["type"] == "label":
-                    found.setdefault(role, []).append(Labelled(file, str(label["label"])))
-                elif label["type"] == "multi-label":
-                    for run in label["labels"]:
-                        span = slice(int(run["startIndex"]), int(run["endIndex"]) + 1)
-                        found.setdefault(role, []).append(Labelled(file, str(run["label"]), span))
-                else:
-                    unlabelled += 1
-        except (KeyError, TypeError, AttributeError):
-            raise UserError(f"{listing.path} is not Edge Impulse's list; export again.") from None
-    if not found:
-        raise UserError(f"{load.path} has no sample with one class; label them and export again.")
-    load.notes.append(f"It is an Edge Impulse export, with its classes in {IMPULSE_LIST}.")
-    if unlabelled:
-        load.notes.append(f"{unlabelled:,} of its files have no class, and are left out.")
-    return found
 
 
 def _class_depth(places: set[tuple[str, ...]]) -> int:
@@ -75,67 +40,148 @@ def _class_depth(places: set[tuple[str, ...]]) -> int:
     return depth
 
 
-def _from_places(files: list[File], load: DataLoad) -> ByRole | None:
-    kinds = Counter(file.kind for file in files if len(file.parts) > 1)
-    if kinds["text"] and any(kinds[kind] >= kinds["text"] / 2 for kind in _SAMPLE_KINDS[:-1]):
-        del kinds["text"]  # notes or annotations
-    if not kinds[kind := max(_SAMPLE_KINDS, key=kinds.__getitem__)]:
-        return None
-    if kind in ("table", "text") and (load.schema.label or load.schema.label_at is not None):
-        return None  # a column has the classes, and the folders are days or people
-    chosen = [file for file in files if len(file.parts) > 1 and file.kind == kind]
-    deepest = {file.parts[:-1] for file in chosen}
+def _sample_files(files: list[File]) -> list[File]:
+    """Those of the commonest kind. Where some lie in folders, the loose ones are not samples."""
+    by_kind: dict[str | None, list[File]] = {kind: [] for kind in _SAMPLE_KINDS}
+    for file in files:
+        if (kind := file.kind) in by_kind and not (kind in TABLES and file.is_metadata):
+            by_kind[kind].append(file)
+    inner = {kind: [f for f in own if f.parts[1:]] for kind, own in by_kind.items()}
+    in_folders = {file.parts[:-1] for own in inner.values() for file in own}
+    if in_folders and (len(in_folders) > 1 or max(map(len, inner.values())) > len(files) / 2):
+        by_kind = inner
+    counts = {kind: len(own) / (2.01 if kind == "text" else 1) for kind, own in by_kind.items()}
+    return by_kind[max(counts, key=counts.__getitem__)]  # text may be notes or annotations
+
+
+def _is_person(folder: str) -> bool:
+    return bool((found := _numbered(folder)) and says_who(found[1].lower()))
+
+
+def _from_places(files: list[File]) -> ByRole:
+    """A file's label is empty if its folders name no class."""
+    deepest = {file.parts[:-1] for file in files}
     # A preview beside the class folders, inside a wrapping one, is no sample.
     wrapper = min(deepest, key=len)
     if len(deepest) > 2 and all(place[: len(wrapper)] == wrapper for place in deepest):
         deepest.remove(wrapper)
     depth = _class_depth(deepest)
-    places = {place: place[depth:] for place in deepest}
+    places = {folder: tuple(p for p in folder[depth:] if not _is_fold(p)) for folder in deepest}
     tops = {place[0] for place in places.values() if len(place) > 1}
-    meanings: dict[tuple[str, ...], tuple[str, str]] = {}  # the role and the class
-    if all(map(_part_of, (place[0] for place in places.values()))) or (
+    roles = dict.fromkeys(places, "train")
+    if all(place and _part_of(place[0]) for place in places.values()) or (
         len({_part_of(top) for top in tops} - {None}) > 1
     ):
-        for folder, place in places.items():
-            if (role := _part_of(place[0])) and len(place) > 1:
-                meanings[folder] = role, place[1]
-        if not meanings:
-            return _from_names(chosen, load)
+        roles = {f: role for f, place in places.items() if place and (role := _part_of(place[0]))}
+        places = {folder: places[folder][1:] for folder in roles}
     elif all(len(place) > 1 and _part_of(place[1]) for place in places.values()):
-        meanings = {f: (_part_of(place[1]) or "", place[0]) for f, place in places.items()}
-    else:
-        meanings = {folder: ("train", place[0]) for folder, place in places.items()}
-    found: ByRole = {}
-    for file in chosen:
-        if meaning := meanings.get(file.parts[:-1]):
-            found.setdefault(meaning[0], []).append(Labelled(file, meaning[1]))
-    labels = {entry.label for entries in found.values() for entry in entries}
-    if len(labels) == 1 and "train" in load.wanted and kind in ("table", "text", "npy"):
-        return None  # a folder that only wraps tables or arrays
-    load.notes.append("Each folder is a class.")
-    return found
-
-
-def _from_names(files: list[File], load: DataLoad) -> ByRole | None:
-    """Edge Impulse's older exports: training/CLASS.ID.json."""
-    if not all(file.name.count(".") > 1 for file in files):
-        return None
+        roles = {folder: _part_of(place[1]) or "" for folder, place in places.items()}
+    people: dict[Place, str] = {}
+    if all(
+        p[1:] and _is_person(p[0]) and not _numbered(p[1]) and not _part_of(p[1])
+        for p in places.values()
+    ):
+        people, places = {f: p[0] for f, p in places.items()}, {f: p[1:] for f, p in places.items()}
     found: ByRole = {}
     for file in files:
-        entry = Labelled(file, file.name.partition(".")[0])
-        found.setdefault(_part_of(file.parts[-2]) or "train", []).append(entry)
-    load.notes.append("Each file's class is its name up to the first dot, as Edge Impulse has it.")
+        if (folder := file.parts[:-1]) in places:
+            entry = Labelled(file, "".join(places[folder][:1]), None, people.get(folder))
+            found.setdefault(roles[folder], []).append(entry)
     return found
 
 
-def label_files(files: list[File], load: DataLoad) -> dict[str, list[Labelled]] | None:
-    """The wanted parts' files, or None if neither folders nor a list give them classes."""
-    lists = [file for file in files if file.parts[-1] == IMPULSE_LIST]
-    found = _from_impulse_lists(lists, files, load) if lists else _from_places(files, load)
+def _labels(found: ByRole) -> set[str]:
+    return {entry.label for entries in found.values() for entry in entries} - {""}
+
+
+def _from_file_names(found: ByRole, load: DataLoad) -> ByRole | None:
+    """A file for each class, or several with a number after the class."""
+    named: ByRole = {}
+    for role, entries in found.items():
+        for entry in entries:
+            part, label = names.class_in_name(entry.file)
+            named.setdefault(part if role == "train" else role, []).append(
+                replace(entry, label=label)
+            )
+    files = [entry.file for entries in named.values() for entry in entries if entry.label]
+    labels = _labels(named)
+    if len(labels) < (2 if load.is_first else 1) or (
+        files[0].kind == "npy" and not load.schema.window
+    ):
+        return None
+    if files[0].kind == "picture" and len(labels) == len(files) and load.is_first:
+        return None
+    if files[0].kind in TABLES and load.is_first:
+        some = files[:: 1 + len(files) // 8]
+        if any(has_own_label(open_table(file, load.schema, is_capture=True)) for file in some):
+            return None
+        if all(sensor_of(label) == label.lower() for label in labels) and any(
+            "acc" in x.lower() for x in labels
+        ):
+            raise UserError(
+                f"{load.path} holds one recording, with a file for each sensor; "
+                "give a folder of such folders, each named for its class."
+            )
+    if load.is_first:
+        names.require_plain_names(labels, files[0])
+        load.set(has_named_classes=True)
+    load.notes.append("Each file's class is its name, less any number; --names reads it otherwise.")
+    return named
+
+
+def _from_anywhere(files: list[File], load: DataLoad) -> ByRole | None:
+    schema, samples = load.schema, _sample_files(files)
+    if not samples or (samples[0].kind in TABLES and schema.label_at is not None):
+        return None
+    found, kind = _from_places(samples), samples[0].kind
     if not found:
         return None
-    taken = {entry.file.path for entries in found.values() for entry in entries}
-    if not lists and (left := [f for f in files if f.path not in taken and f.kind]):
-        names = list_names(["/".join(file.parts) for file in left], 4)
-        load.notes.append(f"Left out, as of another kind or in no class: {names} ({len(left):,}).")
-    return load.choose(found)
+    may_be_one = not (load.is_first or schema.label or schema.has_named_classes)  # of a test
+    has_classes = len(_labels(found)) > (0 if may_be_one else 1)
+    taken = {file.path for file in samples}
+    listed = [*lists.file_lists(samples, [file for file in files if file.path not in taken])]
+    if not listed and kind in TABLES and not has_classes:  # the list may lie among the tables
+        about = [f for f in samples if re.search(r"(?i)label|index|list|manifest", f.stem)][:4]
+        listed = [*lists.file_lists(samples, about)]
+    is_named = "{label}" in (schema.names or "")
+    for_labels = not is_named and any(len(next(iter(own.rows.values()))) > 1 for own in listed)
+    if for_labels := for_labels and (len(_labels(found)) < 2 or bool(schema.label)):
+        found = {role: [replace(e, label="") for e in own] for role, own in found.items()}
+    elif kind in TABLES and schema.label:
+        return None  # a column has the classes, and the folders are days or people
+    elif has_classes and not is_named:
+        load.notes.append("Each folder is a class.")
+    elif not is_named:
+        named = _from_file_names(found, load)
+        if not named and (kind in (*TABLES, "npy") or not _labels(found)):
+            return None
+        found = named or found
+    if listed:
+        found = lists.with_lists(found, listed, load, for_labels=for_labels)
+    taken = {e.file.path for own in found.values() for e in own if e.label or is_named}
+    taken |= {own.file.path for own in listed}
+    if left := ["/".join(file.parts) for file in files if file.path not in taken and file.kind]:
+        load.notes.append(
+            f"Left out, as of another kind or in no class: {list_names(left, 4)} ({len(left):,})."
+        )
+    return {role: [e for e in own if e.label or is_named] for role, own in found.items()}
+
+
+def label_files(files: list[File], load: DataLoad) -> ByRole | None:
+    """The wanted parts' files, or None if nothing outside the files gives them classes."""
+    own = [file for file in files if file.name == lists.IMPULSE_LIST]
+    found = lists.from_impulse_lists(own, files, load) if own else _from_anywhere(files, load)
+    if not found or not any(found.values()):
+        return None
+    if load.schema.names:
+        found = {
+            role: [replace(e, **names.named_fields(e.file, load)) for e in entries]  # type: ignore[arg-type]
+            for role, entries in found.items()
+        }
+    first = next(entry for entries in found.values() for entry in entries)
+    found = load.choose(names.one_sensor(found, load) if first.file.kind in TABLES else found)
+    load.set_format(first.file)
+    for role, entries in found.items():  # groups count only if all files have them
+        if 0 < sum(entry.group is None for entry in entries) < len(entries):
+            found[role] = [replace(entry, group=None) for entry in entries]
+    return found

@@ -1,7 +1,8 @@
 """What the readers share: the state of one reading, and the forms of their results."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from tqdm import tqdm
 
 from fewbytes.errors import UserError
 from fewbytes.files.arrays import MAX_READINGS
+from fewbytes.files.listing import File
 from fewbytes.projection import MAX_FEATURES
 from fewbytes.schema import Schema
 from train.data.labels import Labels, join_labels
@@ -29,6 +31,17 @@ def require_size(samples: int, values: int) -> None:
             raise UserError(f"There are {count:,} {what} and the limit is {limit:,}; use fewer.")
 
 
+@dataclass(frozen=True, slots=True)
+class Labelled:
+    file: File
+    label: str
+    span: slice | None = None  # of a recording that has several labels
+    group: str | None = None
+
+
+ByRole = dict[str, list[Labelled]]
+
+
 @dataclass(frozen=True, eq=False)
 class LabelledArray:
     """Samples as a reader finds them: not yet checked, and with labels of any type."""
@@ -38,12 +51,19 @@ class LabelledArray:
     groups: ArrayLike | None = None  # who or what made each sample, by name or number
     in_time: NDArray[np.int64] | None = None  # of a time-stamped log: its rows in the order of time
 
+    @classmethod
+    def of(cls, x: NDArray[Any], entries: list[Labelled]) -> "LabelledArray":
+        groups = None if entries[0].group is None else [str(entry.group) for entry in entries]
+        return cls(x, Labels.of([entry.label for entry in entries], len(x)), groups)
+
 
 @dataclass(frozen=True, eq=False)
 class Recording:
     readings: NDArray[Any]  # [time, channels]
     label: str
     group: str | None = None  # who or what made it: known for all recordings, or for none
+    breaks: Sequence[int] = ()  # the readings that follow a blank line in its file
+    step: float | None = None  # from one reading to the next, by its file's clock
 
 
 Part = LabelledArray | list[Recording]
@@ -69,11 +89,33 @@ def join_arrays(pieces: Sequence[LabelledArray]) -> LabelledArray:
 
 @dataclass(eq=False)
 class DataLoad:
+    """One load of a data set: what is asked for, and what has been found out so far."""
+
     path: str
     schema: Schema  # the readers add what they find
     wanted: tuple[str, ...] = ("train", "test")
     progress: bool = False
     notes: list[str] = field(default_factory=list)  # what was understood, in sentences
+    remarks: list[str] = field(default_factory=list)  # on lines that are left out
+    format: str | None = None  # the kind of the files that are being read
+    clock_unit_s: float | None = None  # if the tables' clock says
+    is_log: bool = False  # whether a table's rows turned out to be moments, with no window given
+    is_label_used: bool = False  # whether --label has found its meaning in a list of files
+    folders: dict[str, list[File]] = field(default_factory=dict)  # the files in each
+
+    def set(self, **found: Any) -> None:
+        """Later data changes nothing."""
+        if self.is_first:
+            self.schema = replace(self.schema, **found)
+
+    def set_format(self, file: File) -> None:
+        self.format = file.kind or "table"
+        self.set(format=self.schema.format or self.format)
+
+    def files_beside(self, file: File) -> list[File]:
+        if (folder := str(Path(file.path).parent)) not in self.folders:
+            self.folders[folder] = [File(str(path)) for path in sorted(Path(folder).iterdir())]
+        return [other for other in self.folders[folder] if other.name != file.name]
 
     @property
     def is_first(self) -> bool:
@@ -96,7 +138,8 @@ class DataLoad:
     def refuse(self, what: str, *options: str) -> None:
         """An option that means nothing for this data shows that it was misunderstood."""
         for option in options:
-            if self.is_first and getattr(self.schema, option):
+            is_used = option == "label" and self.is_label_used
+            if self.is_first and getattr(self.schema, option) and not is_used:
                 raise UserError(
                     f"{self.path} holds {what}, which take no --{option}; leave it out."
                 )

@@ -1,15 +1,13 @@
 """Picture files with known classes, brought to one shape."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from fewbytes.files import pictures
+from fewbytes.files.samples import read_picture
 from fewbytes.preparation import describe_shape
-from train.data.labels import Labels
-from train.data.readers.classes import ByRole, Labelled
-from train.data.readers.load import DataLoad, LabelledArray, Parts, require_size
+from train.data.readers.load import ByRole, DataLoad, Labelled, LabelledArray, Parts, require_size
 
 _SIDE = 64  # unless a shape is asked for, its square bounds the pixels: each costs flash
 _SURVEYED = 64
@@ -35,7 +33,9 @@ def _survey(entries: list[Labelled], load: DataLoad) -> None:
                 f"The pictures are resized to {describe_shape(shape)}; --shape gives another size."
             )
     is_deep = pictures.picture_shape(shape)[2] == 1 and all(look.is_deep for look in looks)
-    load.schema = replace(load.schema, shape=shape, full_scale=0xFFFF if is_deep else None)
+    load.set(
+        shape=shape, kind=load.schema.kind or "picture", full_scale=0xFFFF if is_deep else None
+    )
 
 
 def read_pictures(by_role: ByRole, load: DataLoad) -> Parts:
@@ -49,8 +49,7 @@ def read_pictures(by_role: ByRole, load: DataLoad) -> Parts:
             require_size(len(entries), math.prod(shape))
             x = np.empty((len(entries), *shape), np.uint16 if is_deep else np.uint8)
             for row, entry in enumerate(entries):
-                with entry.file.open() as stream:
-                    x[row] = pictures.decode(stream, entry.file.path, shape, keep_16_bits=is_deep)
+                x[row] = read_picture(entry.file, load.schema)
                 bar.update()
-            parts[role] = LabelledArray(x, Labels.of([entry.label for entry in entries], len(x)))
+            parts[role] = LabelledArray.of(x, entries)
     return parts

@@ -1,137 +1,83 @@
-"""Tables with a label in each row: one sample a row or, with a window, one moment a row."""
+"""Tables with a label for each row: one sample a row or, with a window, one moment a row."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
 from fewbytes.errors import UserError
-from fewbytes.files.arrays import MAX_READINGS
-from fewbytes.files.columns import (
-    asked_unused,
-    bookkeeping_columns,
-    find_column,
-    list_names,
-    match_columns,
-    read_layout,
-    with_columns,
-)
+from fewbytes.files.array_keys import GROUP_WORDS, LABEL_WORDS
 from fewbytes.files.listing import File
-from fewbytes.files.table_cells import Cells, describe_column
-from fewbytes.files.table_layout import Table, is_number
-from fewbytes.schema import Schema
-from train.data.labels import Labels, join_labels, require_classes
-from train.data.readers.bulk import parse_pieces
-from train.data.readers.clock import time_order
-from train.data.readers.label_column import ask_for_label, infer_label
+from fewbytes.files.table_layout import open_table
+from train.data.labels import Labels
+from train.data.readers import columns
 from train.data.readers.load import (
     DataLoad,
     LabelledArray,
     Parts,
     Recording,
     join_arrays,
-    require_size,
 )
+from train.data.readers.logs import TableReader
+from train.data.readers.names import beside, named_fields, read_list
+from train.data.readers.recordings import settle_recordings
+from train.data.readers.time_order import time_order
+
+_LEAST_CAPTURE = 8  # rows
 
 
-def describe_columns(reading: Schema, blank: Sequence[int] = ()) -> str:
-    blank = [at for at in blank if at == reading.width - 1]  # a separator that ends each line
-    names = f" ({list_names(reading.column_names)})" if reading.header else ""
-    unused = [describe_column(reading.header, at) for at in reading.unused if at not in blank]
-    left_out = f"; left out: {list_names(unused)}" if unused else ""
-    count = len(reading.used)
-    return f"The readings are in {count:,} column{'s' * (count > 1)}{names}{left_out}."
+def _are_captures(labels: Labels, breaks: list[int]) -> bool:
+    """Whether blank lines divide the rows into many runs of one label, most of one length."""
+    lengths = np.diff(np.unique([0, *breaks, len(labels.index)]))
+    usual = np.median(lengths)
+    if len(lengths) < 3 * len(labels.names) or usual < _LEAST_CAPTURE:
+        return False
+    changes = np.flatnonzero(np.diff(labels.index)) + 1
+    return bool((lengths == usual).mean() > 2 / 3 and np.isin(changes, breaks).all())
 
 
-def _choose_columns(table: Table, load: DataLoad) -> None:
-    reading, header, path = load.schema, table.header, table.file.path
-    present = [at for at in range(table.width) if at not in table.blank_columns]
-    unasked = bookkeeping_columns(table, is_recording=bool(reading.window))
-    unused = asked_unused(reading, header, present, path, unasked)
-    if reading.label:
-        label_at, reason = find_column(reading.label, header, present, path), "as asked"
-    else:
-        left_out = unasked | {find_column(name, header, present, path) for name in reading.ignore}
-        asked = set(present) - unused if reading.columns else set()
-        candidates = [at for at in present if at not in left_out]
-        label_at, reason = infer_label(table, candidates)
-        if label_at in asked and len(asked) < len(candidates):
-            raise ask_for_label(table)
-    unused |= set(table.blank_columns)
-    load.schema = with_columns(reading, header, table.width, label_at, unused, path)
-    layout = "a header" if header else "no header"
-    load.notes.append(
-        f"{table.file.name} has {layout}, and its label is {describe_column(header, label_at)} "
-        f"of {len(present):,}, {reason}."
-    )
-    load.notes.append(describe_columns(load.schema, table.blank_columns))
-
-
-def _read_cells(cells: Cells, load: DataLoad) -> LabelledArray:
-    pieces, labels, count = [], [], 0
-    with load.bar(cells.table.file.size, "B") as bar:
-        for characters, (x, names, index) in parse_pieces(cells):
-            count += len(x)
-            require_classes(len(set(names)))
-            if not load.schema.window or count * len(cells.used) > MAX_READINGS:
-                require_size(count, len(cells.used))
-            if len(x):
-                pieces.append(x)
-                labels.append(Labels(names, index))
-            bar.update(characters)
-    joined = np.empty((count, len(cells.used)), np.result_type(*{x.dtype for x in pieces}))
-    while pieces:  # each is freed once it is copied
-        x = pieces.pop()
-        joined[count - len(x) : count] = x
-        count -= len(x)
-    return LabelledArray(joined, join_labels(labels))
-
-
-def _require_plausible(labels: Labels, table: Table, load: DataLoad) -> None:
-    """What only the whole table can show about a label that nobody named."""
-    counts = np.bincount(labels.index)
-    if len(counts) > max(2, len(labels.index) / 2) and all(map(is_number, labels.names)):
-        raise ask_for_label(table)
-    first = labels.index[0]
-    is_alone = counts[first] == 1 and len(counts) > 2 and np.delete(counts, first).min() >= 5
-    if is_alone and not table.header and not is_number(name := labels.names[first]):
-        raise UserError(
-            f"{table.file.path} has the label {name!r} in its first row alone; if that row is a "
-            f"header, give --label {name}, and if not, the label's column number."
-        )
-
-
-def _read_table(file: File, load: DataLoad) -> LabelledArray:
-    table = read_layout(file, load.schema)
-    is_inferred = not load.schema.width and not load.schema.label
-    if not load.schema.width:
-        _choose_columns(table, load)
-    used, label_at = match_columns(load.schema, table.header, table.width, file.path, table)
-    if label_at is None:
+def _read_table(file: File, load: DataLoad) -> LabelledArray | list[Recording]:
+    labels_file = beside(file, LABEL_WORDS, load) if load.schema.label_at is None else None
+    table = open_table(file, load.schema, is_capture=bool(load.schema.window) and not labels_file)
+    is_new = not load.schema.width
+    if is_new and not load.schema.label and columns.has_own_label(table):
+        labels_file = None
+    if is_new:
+        columns.choose([table], load, has_label=not labels_file, is_log=bool(load.schema.window))
+    reader = TableReader(table, load, has_label=not labels_file)
+    if reader.label_at is None and not labels_file:
         raise UserError(f"{file.path} has no label column; give it the training data's.")
-    rows = _read_cells(Cells(table, used, label_at), load)
-    if is_inferred:
-        _require_plausible(Labels.of(rows.y, len(rows.x)), table, load)
-    if load.schema.window:
-        return rows
-    return replace(rows, in_time=time_order(table, {*used, label_at}, len(rows.x)))
-
-
-def _runs(rows: LabelledArray) -> list[Recording]:
-    labels = Labels.of(rows.y, len(rows.x))
-    cuts = [0, *(np.flatnonzero(np.diff(labels.index)) + 1).tolist(), len(rows.x)]
-    return [Recording(rows.x[a:b], labels.names[labels.index[a]]) for a, b in pairwise(cuts)]
+    x, texts, breaks = content = reader.read()
+    if labels_file:
+        load.notes.append(f"The labels of {file.name} are in {labels_file.name}.")
+        labels = Labels.of(read_list(labels_file, len(x)), len(x))
+    else:
+        labels = texts[reader.label_at or 0]
+        if is_new and not load.schema.label:
+            columns.require_plausible(labels, table)
+    groups = None if reader.group_at is None else texts[reader.group_at]
+    if group := named_fields(file, load).get("group"):
+        groups = Labels([group], np.zeros(len(x), np.int8))
+    elif not groups and (groups_file := beside(file, GROUP_WORDS, load)):
+        load.notes.append(f"The groups of {file.name} are in {groups_file.name}.")
+        names, index = np.unique(read_list(groups_file, len(x)), return_inverse=True)
+        groups = Labels([*map(str, names)], index)
+    load.is_log |= is_new and bool(breaks) and _are_captures(labels, breaks)
+    if load.schema.window or load.is_log:
+        return [*reader.runs(content, labels, groups)]
+    who = np.array(groups.names)[groups.index] if groups else None
+    return LabelledArray(x, labels, who, time_order(table, reader.clocks, len(x)))
 
 
 def read_tables(by_role: Mapping[str, Sequence[File]], load: DataLoad) -> Parts:
     parts: Parts = {}
     for role, files in load.choose(by_role).items():
+        is_new = not load.schema.width
+        load.set_format(files[0])
         tables = [_read_table(file, load) for file in files]
-        if load.schema.window:
-            parts[role] = [run for rows in tables for run in _runs(rows)]
+        if runs := [run for table in tables if isinstance(table, list) for run in table]:
+            load.notes.append("Each run of rows with one label is a recording.")
+            parts[role] = settle_recordings(runs, load, is_new=is_new)
         else:
-            parts[role] = join_arrays(tables)
-    if load.schema.window:
-        load.notes.append("Each run of rows with one label is a recording.")
+            rows = join_arrays([table for table in tables if isinstance(table, LabelledArray)])
+            parts[role] = columns.without_second_labels(rows, load) if is_new else rows
     return parts

@@ -1,0 +1,134 @@
+"""What a table's columns hold where that is not readings, by their names and how they behave."""
+
+import re
+import statistics
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+from fewbytes.files.lines import hides_numbers, is_moment, is_number, plain, to_number
+from fewbytes.files.listing import words
+from fewbytes.files.table_layout import Table
+
+# "who" made the row; "rising" may be a clock or a reading.
+Role = Literal["clock", "counter", "id", "who", "label", "text", "rising"]
+Trend = Literal["constant", "epoch", "count", "fixed", "steady", "rising"]
+BOOKKEEPING: tuple[Role, ...] = ("clock", "counter", "id")
+
+_UNIT = r"(s|secs?|seconds|[muµn]s|millis|micros|utc|unix|iso|local)"
+_is_clock = re.compile(rf"(time_?stamp|date_?time|date|time|unix_?time)(_?{_UNIT})?").fullmatch
+_is_interval = re.compile(rf"(dt|delta_?t(ime)?|interval)(_{_UNIT})?|delta_{_UNIT}").fullmatch
+_is_key = re.compile(r"(sample_|row_)?(id|index)|unnamed|file_?(name|path)").fullmatch
+_says_time = re.compile(
+    rf"time|stamp|elapsed|clock|zeit|temps|tiempo|(^|_)(ts?|ticks?|epoch|date|{_UNIT})($|_)"
+).search
+_says_count = re.compile(
+    r"^(n|no|nr|i|row|sample|frame|count|)$|(^|_)(seq\w*|packet|pkt|counter|idx|index)($|_)"
+).search
+_SUFFIX = r"(_?(id|no|nr|num|number|name|index))?"
+says_who = re.compile(
+    rf"(user|subject|participant|person|speaker|volunteer|wearer|patient){_SUFFIX}"
+).fullmatch
+_says_id = re.compile(
+    rf"(session|trial|run|recording|take|rep(etition)?|device|fold|series|exp(eriment)?){_SUFFIX}|"
+    r".*_id"
+).fullmatch
+says_label = re.compile(
+    rf"(class|label|target|category|activity|gesture){_SUFFIX}|.*_label|label_.*"
+).fullmatch
+_says_reading = re.compile(
+    r"(^|_)([agm]?[xyz]|acc\w*|gyr\w*|mag\w*|temp(erature)?|hum\w*|pres\w*|gas|ohms?|volt\w*|"
+    r"current|power|energy|speed|load|dist\w*|alt\w*|angle|level|weight|force|value)($|_)"
+).search
+
+
+def spoken(name: str) -> str:
+    """A name as its words: user_id for userID, and time_ms for 'Time (ms)'."""
+    return "_".join(words(name)) or plain(name).strip("#")
+
+
+def names_a_reading(name: str) -> bool:
+    return bool(_says_reading(spoken(name)) or re.search(r"°|\w/s", name))
+
+
+def is_whole(cell: str) -> bool:
+    return not is_number(cell) or to_number(cell) % 1 == 0
+
+
+def _trend(cells: list[str], *, may_restart: bool) -> Trend | None:
+    start = [to_number(cell) for cell in cells[:12] if is_number(cell)]
+    if len(start) < 3 or sum(b < a for a, b in pairwise(start)) > 1:  # as most readings do
+        return None
+    values = [to_number(cell) for cell in cells if is_number(cell)]
+    steps = [b - a for a, b in pairwise(values)]
+    rises, falls = [step for step in steps if step > 0], sum(step < 0 for step in steps)
+    if falls > (len(rises) // 8 if may_restart else 0):
+        return None
+    if statistics.median(values) > 1e9:
+        return "epoch"
+    if len(rises) < 2:
+        return None if rises else "constant"
+    usual = statistics.median(rises)
+    if sum(abs(step - usual) <= usual / 100 for step in steps) >= 0.9 * len(steps):
+        return "count" if usual == 1 else "fixed"
+    # A clock jitters, but keeps its pace. A reading that drifts does not.
+    halves = (steps[: len(steps) // 2], steps[len(steps) // 2 :])
+    early, late = (statistics.fmean([s for s in h if 0 <= s < 4 * usual] or [0]) for h in halves)
+    is_steady = len(rises) >= 0.9 * len(steps) and abs(early - late) < 0.2 * usual
+    return "steady" if is_steady else "rising"
+
+
+def _role(tables: Sequence[Table], at: int, is_log: bool) -> Role | None:
+    table, columns = tables[0], [table.column(at) for table in tables]
+    written = table.header[at] if table.header else ""
+    name, cells = spoken(written), [cell for column in columns for cell in column]
+    if _is_clock(name) or (is_log and _is_interval(name)):
+        return "clock"
+    if _is_key(name) or (table.header and not written and not at and table.dialect.delimiter):
+        return "id"
+    is_text = at in table.text_columns
+    if is_text and sum(map(bool, map(is_moment, cells))) >= 0.9 * len(cells):
+        return "clock"
+    if (
+        written
+        and (says_who(name) or says_label(name) or _says_id(name))
+        and all(map(is_whole, cells))
+    ):
+        return "who" if says_who(name) else "label" if says_label(name) else "id"
+    if is_text:  # numbers in a form that is not read stay, so that they are refused
+        is_numbers = hides_numbers(cells[-12:], is_capture=True) or re.match(
+            r"\W{0,2}\d", cells[-1]
+        )
+        is_truths = {cell.lower() for cell in cells} <= {"true", "false"}
+        return None if is_truths or (is_numbers and len(set(cells)) > 1) else "text"
+    trends = {_trend(column, may_restart=is_log) for column in columns if len(column) > 2}
+    if not trends or None in trends or trends == {"constant"}:
+        return None
+    is_reading = names_a_reading(written)
+    if written and not is_reading and (_says_time(name) or _says_count(name)):
+        return "clock" if _says_time(name) else "counter"
+    if is_reading or "constant" in trends or len(cells) - len(columns) < 7:
+        return None
+    if trends == {"count"}:
+        return "counter"
+    is_paced = is_log and not written and len(cells) > 16 and trends <= {"fixed", "steady", "count"}
+    if is_paced or trends <= {"epoch", "fixed"}:
+        return "clock"
+    return "rising" if is_log else None
+
+
+def column_roles(tables: Sequence[Table], *, is_log: bool = False) -> dict[int, Role]:
+    """Of the columns that are not plainly readings in all of these tables, which are alike."""
+    table = tables[0]
+    roles = {at: role for at in range(table.width) if (role := _role(tables, at, is_log))}
+    if len(roles) + len(table.blank_columns) == table.width:  # ramps alone are what was measured
+        numbers = [at for at in roles if at not in table.text_columns and roles[at] != "label"]
+        return {at: roles[at] for at in roles if at not in (numbers[1:] or numbers)}
+    # Keys come before the readings: a whole number that stays put, before the label or the clock.
+    keys = [at for at, role in roles.items() if role in ("clock", "text")]
+    if is_log and not table.header and keys and keys[0] < table.width - 1:
+        for at in range(keys[0]):
+            changes = max(sum(a != b for a, b in pairwise(t.column(at))) for t in tables)
+            if 8 * changes < len(table.head) and all(map(is_whole, table.column(at))):
+                roles[at] = "id"
+    return roles

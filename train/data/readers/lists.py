@@ -1,0 +1,173 @@
+"""Lists of files with their classes and parts: Edge Impulse's, and any table of file names."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fewbytes.errors import UserError
+from fewbytes.files.column_roles import says_label, says_who, spoken
+from fewbytes.files.columns import find_column, label_columns, list_names
+from fewbytes.files.converted import as_text
+from fewbytes.files.lines import Dialect, Row, is_number, open_text
+from fewbytes.files.listing import TABLES, File, decoding, role_of
+from train.data.readers.load import ByRole, DataLoad, Labelled
+
+IMPULSE_LIST = "info.labels"
+_MOST_LISTS = 16  # in one folder; more are notes on each sample
+
+
+def _impulse_entries(file: File) -> Any:
+    """A large export has a line for each file, after one that says so."""
+    with decoding(file.path):
+        if not (content := file.read()).lstrip().startswith(b'{"__ndjson"'):
+            return json.loads(content)["files"]
+        lines = [json.loads(line) for line in content.splitlines() if line.strip()]
+        return [line["__item"] for line in lines if line.get("__key") == "files"]
+
+
+def _impulse_labels(entry: Any, load: DataLoad) -> Iterator[tuple[str, slice | None]]:
+    label, asked = entry["label"], load.schema.label
+    if label["type"] == "label":
+        yield str(label["label"]), None
+    elif label["type"] == "multi-label":
+        for run in label["labels"]:
+            yield str(run["label"]), slice(int(run["startIndex"]), int(run["endIndex"]) + 1)
+    elif label["type"] == "keyvalue-labels" and (keys := list(label["labels"])):
+        if asked not in keys and (asked or keys[1:]):
+            raise UserError(
+                f"{entry['path']} has the labels {list_names(keys)}; choose one with --label."
+            )
+        load.is_label_used = True
+        yield str(label["labels"][asked or keys[0]]), None
+
+
+def from_impulse_lists(lists: list[File], files: list[File], load: DataLoad) -> ByRole:
+    by_place = {file.parts: file for file in files}
+    found: ByRole = {}
+    depth, unused = min(len(file.parts) for file in lists), Counter[str]()
+    for listing in (file for file in lists if len(file.parts) == depth):
+        try:
+            for entry in _impulse_entries(listing):
+                if entry.get("category") == "post-processing":
+                    unused["are for tuning the post-processing"] += 1
+                    continue
+                if not (file := by_place.get((*listing.parts[:-1], *entry["path"].split("/")))):
+                    raise UserError(
+                        f"{listing.path} lists {entry['path']}, which is missing; export again."
+                    )
+                group = (entry.get("metadata") or {}).get(load.schema.group)
+                own = [Labelled(file, *pair, group) for pair in _impulse_labels(entry, load)]
+                found.setdefault(role_of(entry.get("category", "")) or "train", []).extend(own)
+                unused["have no class"] += not own
+        except UserError:
+            raise
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise UserError(f"{listing.path} is not Edge Impulse's list; export again.") from None
+    if not any(found.values()):
+        raise UserError(f"{load.path} has no sample with one class; label them and export again.")
+    load.notes.append(f"It is an Edge Impulse export, with its classes in {IMPULSE_LIST}.")
+    load.notes += [f"{n:,} of its files {why}, and are left out." for why, n in unused.items() if n]
+    return found
+
+
+@dataclass(frozen=True)
+class FileList:
+    file: File
+    header: Row
+    rows: dict[str, Row]  # by the path of the file that each names
+    names_at: int
+
+    def column(self, asked: str) -> int:
+        return find_column(
+            asked, self.header, range(len(next(iter(self.rows.values())))), self.file.path
+        )
+
+    def label_at(self, asked: str | None) -> int | None:
+        first = next(iter(self.rows.values()))
+        others = [at for at in range(len(first)) if at != self.names_at]
+        if asked or not others[1:]:
+            return self.column(asked) if asked else next(iter(others), None)
+        named = {*label_columns(self.header)}
+        named |= {at for at, name in enumerate(self.header) if says_label(spoken(name))}
+        # Names and numbers that say the same thing are one label, and the names are the better.
+        pairs = {tuple(row[at] for at in named) for row in self.rows.values()}
+        if named and all(len(set(column)) == len(pairs) for column in zip(*pairs, strict=True)):
+            return min(named, key=lambda at: (bool(is_number(first[at])), at))
+        raise UserError(
+            f"{self.file.path} lists the files; name the column of their classes with --label: "
+            f"{list_names([self.header[at] if self.header else str(at + 1) for at in others])}."
+        )
+
+
+def file_lists(samples: list[File], others: list[File]) -> Iterator[FileList]:
+    """The tables that have a column of the samples' names, with or without folders and suffixes."""
+    counts = Counter(file.parts[:-1] for file in others if file.kind in TABLES)
+    tables = [f for f in others if f.kind in TABLES and counts[f.parts[:-1]] <= _MOST_LISTS]
+    known: dict[str, str | None] = {}
+    for file in samples if tables else ():
+        tails = {"/".join(file.parts[-depth:]) for depth in (1, 2, 3, 4)}
+        for key in (*tails, *([] if is_number(file.stem) and len(file.stem) < 3 else [file.stem])):
+            known[key] = None if key in known else file.path  # a name that several files have
+
+    def named(cell: str) -> str | None:
+        parts = cell.replace("\\", "/").split("/")
+        return next(filter(None, (known.get("/".join(parts[-k:])) for k in (4, 3, 2, 1))), None)
+
+    for table in (file for file in tables[: 4 * _MOST_LISTS] if (file.size or 0) < 1 << 26):
+        try:
+            with open_text(as_text(table)) as text:
+                lines = text.readlines()
+            top = "".join(lines[:2])
+            mark = (
+                max(",;\t", key=top.count)
+                if set(top) & set(",;\t")
+                else ","
+                if named(top.split("\n")[0])
+                else " "
+            )
+            rows = [row for _, row in Dialect(mark).rows(lines) if row]
+        except UserError:  # it is no list, then
+            continue
+        rows = [row for row in rows if len(row) == len(rows[0])]
+        some = zip(*rows[:: 1 + len(rows) // 2000], strict=True)
+        hits = [len(set(map(named, column)) - {None}) for column in some]
+        if max(hits, default=0) >= min(2, len(samples)):
+            at = hits.index(max(hits))
+            found = {path: row for row in rows if (path := named(row[at]))}
+            is_header = not named(rows[0][at]) and "." not in rows[0][at]
+            yield FileList(table, rows[0] if is_header else [], found, at)
+
+
+def with_lists(found: ByRole, lists: list[FileList], load: DataLoad, *, for_labels: bool) -> ByRole:
+    """With the parts, the groups and, if that is wanted, the classes that the lists give."""
+    entries = {entry.file.path: (role, entry) for role, own in found.items() for entry in own}
+    for listing in lists:
+        names = [*map(spoken, listing.header)]
+        label_at = listing.label_at(load.schema.label) if for_labels else None
+        group_at = next((at for at, n in enumerate(names) if says_who(n) or n == "fold"), None)
+        group_at = listing.column(load.schema.group) if load.schema.group and names else group_at
+        part_at = next((at for at, n in enumerate(names) if n in ("split", "set", "subset")), None)
+        part = role_of(listing.file.stem)
+        for path, row in listing.rows.items():
+            if path in entries:
+                role, entry = entries[path]
+                entry = entry if label_at is None else replace(entry, label=row[label_at])
+                entry = entry if group_at is None else replace(entry, group=row[group_at])
+                entries[path] = (
+                    (part_at is not None and role_of(row[part_at])) or part or role,
+                    entry,
+                )
+        columns = {"classes": label_at, "groups": group_at, "parts": part_at}
+        given = [
+            f"the {what} in column {repr(listing.header[at]) if names else at + 1}"
+            for what, at in columns.items()
+            if at is not None
+        ] + [f"the {part} part"] * bool(part)
+        load.notes += [f"{'/'.join(listing.file.parts)} gives {list_names(given)}."] * bool(given)
+        load.is_label_used |= label_at is not None
+    by_role: ByRole = {}
+    for role, entry in entries.values():
+        by_role.setdefault(role, []).append(entry)
+    return by_role
