@@ -10,7 +10,7 @@ from fewbytes.files.lines import is_number, to_number
 from fewbytes.files.table_layout import Table
 
 RATE_TOLERANCE = 1.25  # a logger's loop runs faster or slower with what it has to print
-_LOOKED_CHARACTERS, _LOOKED_LINES = 1 << 16, 100
+_LOOKED_CHARACTERS, _LOOKED_LINES = 1 << 16, 64
 _time_of_day = re.compile(r"(\d\d?):(\d\d):(\d\d)(?:[.,:](\d+))?").search
 _SECONDS = {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e-3, "millis": 1e-3}
 _SECONDS |= {"us": 1e-6, "micros": 1e-6, "ns": 1e-9}

@@ -34,7 +34,7 @@ _says_id = re.compile(
     r".*_id"
 ).fullmatch
 says_label = re.compile(
-    rf"(class|label|target|category|activity|gesture){_SUFFIX}|.*_label|label_.*"
+    rf"(class(es)?|labels?|target|category|activity|gesture){_SUFFIX}|.*_label|label_.*"
 ).fullmatch
 _says_reading = re.compile(
     r"(^|_)([agm]?[xyz]|acc\w*|gyr\w*|mag\w*|temp(erature)?|hum\w*|pres\w*|gas|ohms?|volt\w*|"
@@ -44,7 +44,8 @@ _says_reading = re.compile(
 
 def spoken(name: str) -> str:
     """A name as its words: user_id for userID, and time_ms for 'Time (ms)'."""
-    return "_".join(words(name)) or plain(name).strip("#")
+    own = words(name) if name.isascii() else re.findall(r"[^\W\d_]+", name.lower())
+    return "_".join(own) or plain(name).strip("#")
 
 
 def names_a_reading(name: str) -> bool:

@@ -21,7 +21,12 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> Iterator[bytes]:
 
 def _workbook(file: File) -> Iterator[bytes]:
     book = library("python_calamine", file).load_workbook(io.BytesIO(file.read()))
-    return _as_csv(book.get_sheet_by_index(0).iter_rows())
+    sheets = [*map(book.get_sheet_by_name, book.sheet_names)]
+    most = max(sheet.height for sheet in sheets)
+    first, *others = (sheet for sheet in sheets if 2 * sheet.height >= most)  # not a cover or notes
+    if any(next(other.iter_rows(), 0) == next(first.iter_rows(), 1) for other in others):
+        raise UserError(f"{file.path} has several sheets of one table; save each as a file.")
+    return _as_csv(first.iter_rows())
 
 
 def _arff(file: File) -> Iterator[bytes]:

@@ -27,7 +27,7 @@ _UNIT = (
     r"%(?:RH)?|[°*]?[CF]|°|deg[CF]?|(?:°|deg|rad|m)/s(?:\^?2|²)?|dps|rpm|lu?x|pp[mb]|dB|bpm|"
     r"[mµunkhc]?(?:[gGsmVAWNT]|Pa|Hz|bar|[Oo]hms?)"
 )
-_WORD, _BETWEEN = r"[^\W\d][\w./^%°-]*", r"""\s,;:=|()\[\]{}<>"'"""
+_WORD, _BETWEEN = r"[^\W\d][\w./^%°-]*", r"""\s,;:=|()\[\]{}<>*#!"'"""
 _NAME = rf"{_WORD}(?: {_WORD}){{0,3}}(?: ?[(\[][^\d\s)\]-][^)\]]{{0,12}}[)\]])?"
 # Each cell's name, and then the cell: as a time stamp, as a number or as a word.
 _tokens = re.compile(

@@ -5,11 +5,13 @@ import io
 import os
 import re
 import struct
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, cast
@@ -50,6 +52,7 @@ _ROLES = {
 _DAMAGE = (OSError, ValueError, EOFError, struct.error, zipfile.BadZipFile, zlib.error)
 
 
+@lru_cache(1 << 16)
 def kind_of(name: str) -> str | None:
     """The format that a file's name promises."""
     name = name.lower().removesuffix(".gz")
@@ -81,7 +84,11 @@ def reporting_damage(path: str, damage: tuple[type[Exception], ...] = _DAMAGE) -
             f"{path} needs more memory than there is; split it, or move it away."
         ) from None
     except damage as error:
-        raise UserError(f"{path} cannot be read ({error}); save or copy it again.") from None
+        reason = (
+            str(getattr(error, "error_string", error)).partition("\n")[0].rstrip(".")
+            or "it ends too soon"
+        )
+        raise UserError(f"{path} cannot be read ({reason}); save or copy it again.") from None
 
 
 def decoding(path: str) -> AbstractContextManager[None]:
@@ -165,12 +172,13 @@ class InMemory(File):
 def library(module: str, file: File) -> Any:
     """Imported only now, so that a device needs and loads just what its input takes."""
     try:
-        return import_module(module)
+        return sys.modules.get(module) or import_module(module)
     except (ImportError, OSError) as error:
         package = module.partition(".")[0].replace("_", "-")
         raise UserError(f"{file.path} needs {package} ({error}); install that.") from None
 
 
+@lru_cache(1 << 10)
 def sensor_of(name: str) -> str:
     """The words of a name that are a sensor's: 'linear accelerometer', or 'acc' for acc_01.txt."""
     return " ".join(filter(_is_sensor, words(name)))

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +24,12 @@ from fewbytes.schema import Schema
 
 STATED_RATE_TOLERANCE = 0.05  # boards that are timed by software differ by a few percent
 _BLOCK_VALUES = 1 << 17
-_PCM_BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_16": 16, "PCM_24": 24, "PCM_32": 32}
-_FLOATS = {"FLOAT": "float32", "DOUBLE": "float64"}
+_SUBTYPES = {"PCM_S8": ("int16", 8), "PCM_U8": ("int16", 8), "PCM_16": ("int16", 16)}  # type, bits
+_SUBTYPES |= {"PCM_24": ("int32", 24), "PCM_32": ("int32", 32)}
+_SUBTYPES |= {"FLOAT": ("float32", 1), "DOUBLE": ("float64", 1)}  # whose full scale is 1
 _UNKNOWN_SIZE = 0x7FFF0000  # and above: written to a pipe, which cannot go back to say
 _MOST_HEADER_BYTES = 512  # which some recorders count among the readings
-_shortfall = re.compile(r"(?m)^data : (\d+) \(should be (\d+)").search  # in libsndfile's log
+_shortfall = re.compile(r"\ndata : (\d+) \(should be (\d+)").search  # in libsndfile's log
 
 
 class Stretch(NamedTuple):
@@ -44,12 +45,8 @@ def _sound(file: File) -> Iterator[Stretch]:
     """Whole numbers in the file's own depth. Compressed sound counts as 16 bits."""
     soundfile = library("soundfile", file)
     is_plain = type(file) is File and not file.member and not file.path.lower().endswith(".gz")
-    with ExitStack() as stack, decoding(file.path):
-        source = file.path if is_plain and file.path.isascii() else stack.enter_context(file.open())
-        try:
-            sound = stack.enter_context(soundfile.SoundFile(source))
-        except soundfile.LibsndfileError as error:
-            raise ValueError(error.error_string.rstrip(".")) from None
+    opened = nullcontext(file.path) if is_plain and file.path.isascii() else file.open()
+    with decoding(file.path), opened as source, soundfile.SoundFile(source) as sound:
         if not sound.frames and b"data\0\0\0\0" in (content := file.read())[:1024]:  # never closed
             content = content.replace(b"data\0\0\0\0", b"data\xff\xff\xff\xff", 1)
             yield from _sound(InMemory(file.path, content=content))
@@ -57,17 +54,15 @@ def _sound(file: File) -> Iterator[Stretch]:
         sizes = _shortfall(sound.extra_info)
         if sizes and int(sizes[2]) + _MOST_HEADER_BYTES < int(sizes[1]) < _UNKNOWN_SIZE:
             raise ValueError("it is not as long as its header says")
-        subtype, frames = sound.subtype, max(1, _BLOCK_VALUES // sound.channels)
-        bits = _PCM_BITS.get(subtype, 16)
-        dtype = _FLOATS.get(subtype, "int16" if bits <= 16 else "int32")
-        dtype = dtype if subtype in _PCM_BITS or subtype in _FLOATS else "float32"
+        dtype, bits = _SUBTYPES.get(sound.subtype, ("float32", 16))
+        channels, frames = sound.channels, max(1, _BLOCK_VALUES // sound.channels)
         while True:
-            block = sound.read(frames, dtype, always_2d=True)
-            if subtype in _PCM_BITS:
-                block >>= -bits % 16
-            elif subtype not in _FLOATS:
+            block = np.frombuffer(sound.buffer_read(frames, dtype), dtype).reshape(-1, channels)
+            if bits in (8, 24):
+                block = block >> 8
+            elif (dtype, bits) == ("float32", 16):
                 block = np.rint(block * 32768).clip(-32768, 32767).astype(np.int16)
-            yield Stretch(block, sound.samplerate, 1 if subtype in _FLOATS else 1 << (bits - 1))
+            yield Stretch(block, sound.samplerate, 1 << (bits - 1))
             if len(block) < frames:
                 return
 

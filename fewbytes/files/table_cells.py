@@ -54,6 +54,7 @@ class Cells:
     table: Table
     used: list[int]  # the columns of readings, in the sample's order
     named: list[int] = field(default_factory=list)  # those that are read as text, such as the label
+    has_label: bool = True  # as the first of those, so that no row may leave it empty
 
     @cached_property
     def _decimal_mark(self) -> str | None:
@@ -202,7 +203,9 @@ class Cells:
         )
         if rows.shape[1] != self.table.width or not self.is_regular(text, len(rows)):
             raise ValueError
-        if not np.isfinite(x := rows.take(self.used, axis=1)).all() or (names and "" in names[0]):
+        if not np.isfinite(x := rows.take(self.used, axis=1)).all() or (
+            self.has_label and names and "" in names[0]
+        ):
             raise ValueError
         blank = [at for at, line in enumerate(lines) if not line.strip()] if lines[len(x) :] else []
         texts = [
@@ -245,7 +248,7 @@ class Cells:
             if not delimiter:
                 problem = f"{' '.join(row)[:60]!r} is not like the other lines"
             raise _Fault(f"{problem}; mend that row or drop it", None)
-        if self.named and not row[self.named[0]]:
+        if self.has_label and self.named and not row[self.named[0]]:
             raise _Fault("the label is empty; give the row a class or drop it", self.named[0])
         mark = self._decimal_mark
         foreign = {",": ".", ".": ",", None: "." if delimiter == ";" else ","}[mark]

@@ -93,7 +93,9 @@ def _has_numbered_names(row: Row, below: list[Row], names: Collection[str]) -> b
     return len(count) >= 8 or has_fractions
 
 
-def _find_header(rows: list[Row], width: int, names: Collection[str]) -> tuple[Row, int]:
+def _find_header(
+    rows: list[Row], width: int, names: Collection[str], is_capture: bool
+) -> tuple[Row, int]:
     """The header, if any, and the index of the first row of data."""
     witnesses = [row for row in rows if len(row) == width and any(map(is_number, row))]
     columns = list(zip(*witnesses[-WITNESSES:], strict=True))
@@ -120,6 +122,7 @@ def _find_header(rows: list[Row], width: int, names: Collection[str]) -> tuple[R
         is_full = len(row) == width and 2 * sum(map(bool, row)) > filled
         is_comment = row[0].startswith("#") and not (is_full and numbers(row))
         is_data = is_full or bool(is_number(row[0])) or numbers(row) > 1
+        is_data &= not is_capture or 2 * numbers(row) > len(numeric)  # boards talk as they start
         return bool(_is_fault(row[0])) or (is_data and not is_comment)
 
     sound = next((at for at, row in enumerate(rows) if is_sound(row)), len(rows) - 1)
@@ -186,7 +189,7 @@ def open_table(file: File, schema: Schema, *, is_capture: bool = False) -> Table
     asked = (schema.label or "", schema.group or "", *schema.ignore, *schema.columns)
     names = {*schema.header, *(name for name in asked if not is_number(name)), "id", "timestamp"}
     known = {*map(plain, names), *LABEL_NAMES} - {"", "first", "last"}
-    header, first = _find_header(rows, width, known)
+    header, first = _find_header(rows, width, known, is_capture)
     if not (head := [row for row in rows[first:] if len(row) == width and row != header]):
         raise UserError(f"{file.path} has a header but no rows; check that it was saved whole.")
     if not dialect.delimiter and (any(dialect.names) or len(header) not in (width, width - 1)):

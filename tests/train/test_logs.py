@@ -112,6 +112,7 @@ def test_one_table_in_any_combination_of_forms(
         "ACC {},{},{}",
         "acc: ({}, {}, {})",
         "{}g,{}g,{}g",
+        "$IMU,{},{},{}*",
         "Tue Mar  5 12:00:01 2024,{},{},{}",
     ],
 )
@@ -191,6 +192,32 @@ def test_captures_are_samples_and_one_that_is_cut_shifts_nothing(tmp_path, divid
     )
     assert "2 captures are left out" in data.summary() and data.sample_type.kind == "signal"
     assert_edge_agrees(data, data.test, tmp_path)
+
+
+def test_a_label_that_changes_late_in_a_file_is_asked_about(tmp_path):
+    for name, x in zip(("anna", "ben"), SOUND.reshape(2, -1, 3), strict=True):
+        written(tmp_path / f"{name}.csv", text_of([*r, "ab"[at // 300]] for at, r in enumerate(x)))
+    assert load_dataset(tmp_path, **advised(tmp_path, window=10)).classes == ("a", "b")
+
+
+def test_the_number_of_a_trial_divides_a_class_s_file(tmp_path):
+    for name, x in zip(("jab", "swing"), X.reshape(2, 80, 3), strict=True):
+        rows = ([at // 20, *row] for at, row in enumerate(x))
+        written(tmp_path / f"{name}_acc.csv", text_of([["trial", *"xyz"], *rows]))
+        written(tmp_path / f"{name}_gyro.csv", text_of([["trial", *"xyz"], [0, 1, 2, 3]]))
+    data = load_dataset(tmp_path, tmp_path)
+    np.testing.assert_array_equal(data.train.x, np.float32(X).reshape(8, 20, 3))
+    assert data.classes == ("jab", "swing")
+
+
+def test_a_folder_for_each_wearer_and_a_board_that_talks_first(tmp_path):
+    for at, x in enumerate(X):
+        path = tmp_path / f"S0{at % 2}/{('idle', 'shake')[at // 2]}.txt"
+        written(path, "Found 3 sensors\nready\n" + text_of(x, " "))
+    data = load_dataset(tmp_path, window=10)
+    assert data.classes == ("idle", "shake") and "1 of the 2 groups" in data.summary()
+    assert "row 1, is left out as no row of readings: 'Found 3 sensors'" in data.summary()
+    assert load_dataset(tmp_path, window=10, names="{label}/{group}").classes == ("S00", "S01")
 
 
 def test_a_stray_blank_line_divides_nothing(tmp_path):
@@ -287,7 +314,8 @@ def test_following_the_advice_on_names_holds_out_a_speaker(tmp_path):
 def test_classes_in_a_table_of_file_names(tmp_path, name):
     rows = ([f"clip{at}.wav", at % 4, at // 4, ("go", "stop")[at // 4]] for at in range(8))
     written(
-        tmp_path / "meta/clips.csv", text_of([["file", "speaker", "target", "category"], *rows])
+        tmp_path / "meta/clips.csv",
+        "Clips,,,\n" + text_of([["file", "speaker", "target", "category"], *rows]),
     )
     data = assert_reads_clips(load_dataset(clips(tmp_path, name)))
     assert "1 of the 4 groups" in data.summary()
@@ -348,8 +376,10 @@ def test_tables_that_are_not_plain_text(tmp_path, suffix):
     rows = [[*x, ("low", "high")[at % 2]] for at, x in enumerate(X[0].tolist())]
     if suffix == "xlsx":
         book = openpyxl.Workbook()
+        book.active.append(["A cover"])
+        sheet = book.create_sheet()
         for row in (["Trial 3"], header, *rows):
-            book.active.append(row)
+            sheet.append(row)
         book.save(path)
     elif suffix == "parquet":
         pyarrow.parquet.write_table(

@@ -6,7 +6,8 @@ from pathlib import Path
 from fewbytes.errors import UserError
 from fewbytes.files.array_keys import GROUP_WORDS, LABEL_WORDS
 from fewbytes.files.arrays import KEYED
-from fewbytes.files.columns import label_columns, list_names
+from fewbytes.files.column_roles import column_roles
+from fewbytes.files.columns import list_names
 from fewbytes.files.listing import (
     TABLES,
     File,
@@ -82,7 +83,8 @@ def _by_role(files: list[File], load: DataLoad) -> dict[str, list[File]]:
 def _read_loose_tables(files: list[File], load: DataLoad) -> Parts:
     by_role, schema = _by_role(files, load), load.schema
     for found in (found for found in by_role.values() if found[1:]):
-        if not (schema.label or schema.width or label_columns(open_table(found[0], schema).header)):
+        roles = column_roles([open_table(found[0], schema)]).values()
+        if not (schema.label or schema.width or "label" in roles):
             raise UserError(
                 f"{load.path} holds several tables ({list_names([file.name for file in found])}); "
                 "name their label column with --label or, if each is a recording, say where its "

@@ -62,7 +62,7 @@ def _parse_with_arrow(cells: Cells, text: str) -> Piece:
         for column in map(batch.column, range(count, batch.num_columns))
     ]
     x = batch.select(range(count)).to_tensor().to_numpy() if count else np.empty((len(batch), 0))
-    if (texts and "" in texts[0][0]) or not np.isfinite(x).all():
+    if (cells.has_label and texts and "" in texts[0][0]) or not np.isfinite(x).all():
         raise ValueError
     return Piece(x, texts)
 

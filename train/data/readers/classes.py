@@ -55,7 +55,9 @@ def _sample_files(files: list[File]) -> list[File]:
 
 
 def _is_person(folder: str) -> bool:
-    return bool((found := _numbered(folder)) and says_who(found[1].lower()))
+    """Or a day, or a session: what makes samples of every class."""
+    name = found[1].lower() if (found := _numbered(folder)) else ""
+    return bool(says_who(name)) or name in ("s", "p", "sub", "day", "session", "run", "trial")
 
 
 def _from_places(files: list[File]) -> ByRole:
@@ -77,10 +79,14 @@ def _from_places(files: list[File]) -> ByRole:
     elif all(len(place) > 1 and _part_of(place[1]) for place in places.values()):
         roles = {folder: _part_of(place[1]) or "" for folder, place in places.items()}
     people: dict[Place, str] = {}
-    if all(
-        p[1:] and _is_person(p[0]) and not _numbered(p[1]) and not _part_of(p[1])
+    stems = {names.class_in_name(file)[1] for file in files if file.kind in TABLES} - {""}
+    has_classes_within = all(
+        not (_numbered(p[1]) or _part_of(p[1]))
+        if p[1:]
+        else len(stems) > 1 and not any(map(sensor_of, stems))
         for p in places.values()
-    ):
+    )
+    if has_classes_within and all(place and _is_person(place[0]) for place in places.values()):
         people, places = {f: p[0] for f, p in places.items()}, {f: p[1:] for f, p in places.items()}
     found: ByRole = {}
     for file in files:

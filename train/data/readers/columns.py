@@ -73,7 +73,8 @@ def _is_at_an_end(table: Table, at: int, roles: dict[int, Role]) -> bool:
 def _infer_label(table: Table, present: list[int], roles: dict[int, Role]) -> tuple[int, str]:
     """Of the present columns, the label and the reason for thinking so."""
     hinted = [at for at in present if roles.get(at) == "label"]
-    if hinted[1:] and all({"", "x", "0", "1"} >= {*map(plain, table.column(at))} for at in hinted):
+    marks = {plain(cell) for at in hinted for cell in table.column(at)}
+    if hinted[1:] and marks <= {"", "x", "0", "1"} and "label" in plain(table.header[hinted[0]]):
         raise UserError(
             f"{table.file.path} marks each class in a column of its own "
             f"({list_names([table.header[at] for at in hinted])}); put their names in one column."
@@ -142,13 +143,13 @@ def require_plausible(labels: Labels, table: Table) -> None:
 def has_own_label(table: Table) -> bool:
     """Whether a table seems to have its classes in a column, and not in its name."""
     roles = column_roles([table], is_log=True)
-    if any(table.header[at].lower() != "y" for at in label_columns(table.header)):
+    if "label" in roles.values():
         return True
     whole = [at for at in range(table.width) if all(map(is_whole, table.column(at)))]
     whole = [at for at in whole if roles.get(at) not in BOOKKEEPING]
     varied = [at for at in whole if 1 < len(set(table.column(at))) <= _FEW]
     is_lone_end = whole in ([0], [table.width - 1]) and table.width > 2 and not table.header
-    return any(is_lone_end or roles.get(at) in ("label", "text") for at in varied)
+    return any(is_lone_end or roles.get(at) == "text" for at in varied)
 
 
 def describe(schema: Schema, blank: Sequence[int] = ()) -> str:
@@ -158,6 +159,13 @@ def describe(schema: Schema, blank: Sequence[int] = ()) -> str:
     left_out = f"; left out: {list_names(unused)}" if unused else ""
     count = len(schema.used)
     return f"The readings are in {count:,} column{'s' * (count > 1)}{names}{left_out}."
+
+
+def has_several_classes(path: str, table: Table, at: int) -> UserError:
+    return UserError(
+        f"{path} has several classes in its {describe_column(table.header, at)}; give --label "
+        f"{at + 1} or, if the folders or the files' names are the classes, --ignore {at + 1}."
+    )
 
 
 def _question(tables: Sequence[Table], at: int, role: Role, schema: Schema) -> str | None:
@@ -179,21 +187,15 @@ def _question(tables: Sequence[Table], at: int, role: Role, schema: Schema) -> s
                 f"do; save each sensor's rows in a file of its own, or give --ignore {at + 1}."
             )
         if schema.label_at is None:
-            return (
-                f"{table.file.path} has several classes in its {column}; give --label {at + 1} or, "
-                f"if the folders or the files' names are the classes, --ignore {at + 1}."
-            )
+            raise has_several_classes(table.file.path, table, at)
     return None
 
 
 def choose(tables: Sequence[Table], load: DataLoad, *, has_label: bool, is_log: bool) -> None:
     """Settle the columns by some of the training data's tables."""
     forms = Counter((table.header, table.width) for table in tables)
-    tables = [
-        table
-        for table in tables
-        if (table.header, table.width) == max(forms, key=forms.__getitem__)
-    ]
+    form = max(forms, key=lambda form: (forms[form], form[1]))
+    tables = [table for table in tables if (table.header, table.width) == form]
     schema, table, label_at = load.schema, tables[0], None
     header, path, roles = table.header, table.file.path, column_roles(tables, is_log=is_log)
     present = [at for at in range(table.width) if at not in table.blank_columns]

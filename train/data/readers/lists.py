@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from fewbytes.errors import UserError
@@ -89,8 +90,8 @@ class FileList:
         others = [at for at in range(len(first)) if at != self.names_at]
         if asked or not others[1:]:
             return self.column(asked) if asked else next(iter(others), None)
-        named = {*label_columns(self.header)}
-        named |= {at for at, name in enumerate(self.header) if says_label(spoken(name))}
+        hinted = [at for at, name in enumerate(self.header) if says_label(spoken(name))]
+        named = label_columns(self.header) or hinted
         # Names and numbers that say the same thing are one label, and the names are the better.
         pairs = {tuple(row[at] for at in named) for row in self.rows.values()}
         if named and all(len(set(column)) == len(pairs) for column in zip(*pairs, strict=True)):
@@ -119,31 +120,29 @@ def file_lists(samples: list[File], others: list[File]) -> Iterator[FileList]:
         try:
             with open_text(as_text(table)) as text:
                 lines = text.readlines()
-            top = "".join(lines[:2])
-            mark = (
-                max(",;\t", key=top.count)
-                if set(top) & set(",;\t")
-                else ","
-                if named(top.split("\n")[0])
-                else " "
-            )
+            top = "".join(lines[:20])
+            is_bare = set(top) & set(",;\t") or named(top.partition("\n")[0])
+            mark = max(",;\t", key=top.count) if is_bare else " "
             rows = [row for _, row in Dialect(mark).rows(lines) if row]
         except UserError:  # it is no list, then
             continue
-        rows = [row for row in rows if len(row) == len(rows[0])]
+        rows = [row for row in rows if len(row) == len(rows[len(rows) // 2])]
         some = zip(*rows[:: 1 + len(rows) // 2000], strict=True)
         hits = [len(set(map(named, column)) - {None}) for column in some]
         if max(hits, default=0) >= min(2, len(samples)):
             at = hits.index(max(hits))
             found = {path: row for row in rows if (path := named(row[at]))}
-            is_header = not named(rows[0][at]) and "." not in rows[0][at]
-            yield FileList(table, rows[0] if is_header else [], found, at)
+            above = takewhile(lambda row: "." not in row[at] and not named(row[at]), rows)  # noqa: B023
+            yield FileList(table, [[], *above][-1], found, at)
 
 
 def with_lists(found: ByRole, lists: list[FileList], load: DataLoad, *, for_labels: bool) -> ByRole:
     """With the parts, the groups and, if that is wanted, the classes that the lists give."""
     entries = {entry.file.path: (role, entry) for role, own in found.items() for entry in own}
-    for listing in lists:
+    labelled = [own for own in lists if any(says_label(spoken(name)) for name in own.header)]
+    for listing in (
+        own for own in lists if not labelled or own in labelled or role_of(own.file.stem)
+    ):
         names = [*map(spoken, listing.header)]
         label_at = listing.label_at(load.schema.label) if for_labels else None
         group_at = next((at for at, n in enumerate(names) if says_who(n) or n == "fold"), None)

@@ -18,7 +18,7 @@ from fewbytes.files.table_cells import PIECE_CHARACTERS, Cells
 from fewbytes.files.table_layout import Table, open_table
 from train.data.labels import Labels, join_labels, require_classes
 from train.data.readers.bulk import narrowed, parse_pieces
-from train.data.readers.columns import group_column
+from train.data.readers.columns import group_column, has_several_classes
 from train.data.readers.load import DataLoad, Labelled, Recording, require_size
 
 
@@ -36,13 +36,15 @@ class TableReader:
         used, label_at = match_columns(schema, table.header, table.width, table.file.path, table)
         self.label_at, self.group_at = label_at if has_label else None, group_column(table, schema)
         named = [at for at in (self.label_at, self.group_at) if at is not None]
-        if table.is_capture and len(used) + len(named) < table.width:  # a new trial is a new run
-            roles = column_roles([table], is_log=True)
-            ids = (at for at in roles if roles[at] in ("id", "who") and at not in (*used, *named))
-            named += [
-                at for at in ids if 0 < 8 * len({*table.column(at)} - {""}) <= len(table.head)
-            ]
-        self.cells, self.clocks = Cells(table, used, named), clock_columns(table, {*used, *named})
+        is_bare = not table.is_capture or len(used) + len(named) == table.width
+        roles = {} if is_bare else column_roles([table], is_log=True)
+        roles = {at: role for at, role in roles.items() if at not in (*used, *named)}
+        ids = (at for at in roles if roles[at] in ("id", "who"))  # a new trial is a new recording
+        named += [at for at in ids if 0 < 8 * len({*table.column(at)} - {""}) <= len(table.head)]
+        may_ask = load.is_first and not (has_label or schema.ignore or schema.columns)
+        self._hints = [at for at in roles if may_ask and roles[at] in ("label", "text")]
+        self.cells = Cells(table, used, named + self._hints, self.label_at is not None)
+        self.clocks = clock_columns(table, {*used, *named})
 
     def read(self) -> Content:
         cells, load = self.cells, self.load
@@ -100,6 +102,9 @@ class TableReader:
     ) -> Iterator[Recording]:
         """A recording ends where the label, the group or the number of a trial changes."""
         x, step, breaks = content.x, self._step(text), np.array(content.breaks, int)
+        for at in self._hints:
+            if 1 < len(names := content.texts.pop(at).names) <= len(x) / 10 and all(names):
+                raise has_several_classes(self.load.path, self.cells.table, at)
         if group is None and self.group_at is not None:
             group = content.texts[self.group_at]
         marks = [own for own in (label, group, *content.texts.values()) if isinstance(own, Labels)]

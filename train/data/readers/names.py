@@ -14,11 +14,12 @@ from fewbytes.files.array_keys import LABEL_WORDS, SAMPLE_WORDS
 from fewbytes.files.arrays import open_array
 from fewbytes.files.column_roles import is_whole
 from fewbytes.files.columns import list_names
-from fewbytes.files.lines import is_number, open_text
+from fewbytes.files.lines import open_text
 from fewbytes.files.listing import File, role_of, sensor_of
 from train.data.readers.load import ByRole, DataLoad
 
 _PART = re.compile(r"(?i)(^|[-_. ])(train(ing)?|test(ing)?|val(id(ation)?)?)(?=$|[-_. \d])")
+_MOTION = re.compile(r"(?i)[-_ ](acc(el(erometer)?)?|gyro?(scope)?|mag(netometer)?)(?![a-z])")
 _SERIAL = re.compile(r"(?i)([-_. ]+(take|rec|run|trial|sample|no|copy))?[-_. (]*\d[\d\-_.:T ()]*$")
 
 
@@ -39,7 +40,8 @@ def named_fields(file: File, load: DataLoad) -> dict[str, str]:
     """The label and the group that --names finds in a file's name."""
     if not (names := load.schema.names):
         return {}
-    if found := _pattern(names).fullmatch(file.stem):
+    folders = Path(file.path).absolute().parts[-1 - names.count("/") : -1] if "/" in names else ()
+    if found := _pattern(names).fullmatch("/".join([*folders, file.stem])):
         return found.groupdict()
     if not load.is_first and "{label}" not in names:  # later data need not say its groups
         return {}
@@ -52,9 +54,11 @@ def named_fields(file: File, load: DataLoad) -> dict[str, str]:
 def class_in_name(file: File) -> tuple[str, str]:
     """The part and the class: walk for walk.csv, walk_2.wav, walk.a7f3.json or walk_test.csv."""
     stem = file.stem
-    if "." in stem and not is_number(stem):  # as Edge Impulse has it
+    if "." in stem and not re.match(
+        r"[^.]*\d[-_: ]\d\d\.\d|[\d.]+$", stem
+    ):  # as Edge Impulse has it
         return "train", stem.partition(".")[0]
-    part = _PART.search(stem)
+    stem, part = _MOTION.sub("", stem), _PART.search(stem)
     role = role_of(part[2]) if part else None
     return role or "train", _SERIAL.sub("", _PART.sub("", stem)).strip("-_. ")
 

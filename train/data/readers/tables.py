@@ -6,6 +6,7 @@ import numpy as np
 
 from fewbytes.errors import UserError
 from fewbytes.files.array_keys import GROUP_WORDS, LABEL_WORDS
+from fewbytes.files.columns import label_columns
 from fewbytes.files.listing import File
 from fewbytes.files.table_layout import open_table
 from train.data.labels import Labels
@@ -39,7 +40,7 @@ def _read_table(file: File, load: DataLoad) -> LabelledArray | list[Recording]:
     labels_file = beside(file, LABEL_WORDS, load) if load.schema.label_at is None else None
     table = open_table(file, load.schema, is_capture=bool(load.schema.window) and not labels_file)
     is_new = not load.schema.width
-    if is_new and not load.schema.label and columns.has_own_label(table):
+    if is_new and not load.schema.label and label_columns(table.header):
         labels_file = None
     if is_new:
         columns.choose([table], load, has_label=not labels_file, is_log=bool(load.schema.window))
