@@ -47,6 +47,7 @@ def holds_samples(file: File, schema: Schema) -> bool:
     if (kind := kind_of(file.name)) in TABLES:
         was_sound = schema.window and schema.full_scale
         is_known = kind in ("table", "text", schema.format)
+        is_known &= schema.is_wrapped or not file.name.endswith(".jsonl")  # as results are
         return is_known and not was_sound and bool(schema.width or len(schema.shape) == 1)
     if kind == "picture":
         return not schema.window and (len(schema.shape) > 1 or not schema.width)
