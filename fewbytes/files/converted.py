@@ -21,7 +21,7 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> Iterator[bytes]:
 
 def _workbook(file: File) -> Iterator[bytes]:
     book = library("python_calamine", file).load_workbook(io.BytesIO(file.read()))
-    sheets = [*map(book.get_sheet_by_name, book.sheet_names)]
+    sheets = [book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names]
     most = max(sheet.height for sheet in sheets)
     first, *others = (sheet for sheet in sheets if 2 * sheet.height >= most)  # not a cover or notes
     if any(next(other.iter_rows(), 0) == next(first.iter_rows(), 1) for other in others):

@@ -155,13 +155,19 @@ def _rows(lines: list[str], dialect: Dialect, file: File, is_capture: bool) -> d
 def _is_wrapped(rows: list[Row], schema: Schema, is_capture: bool) -> bool:
     if not (width := _width(rows)):
         return True
-    last = [row for row in rows if len(row) == width and any(map(is_number, row))][-WITNESSES:]
-    fits = width == schema.width and not schema.is_wrapped
-    if fits and any(all(is_number(row[at]) for at in schema.used) for row in last):
+    rows = [row for row in rows if len(row) == width and any(map(is_number, row))]
+    fits, last = width == schema.width and not schema.is_wrapped, rows[-1]
+    if fits and any(all(is_number(row[at]) for at in schema.used) for row in rows[-WITNESSES:]):
         return False  # whatever the other columns hide, training did without it
-    columns = zip(*last, strict=True)
-    return any(hides_numbers(cells, is_capture=is_capture) for cells in columns) or (
-        schema.is_wrapped and not all(is_number(cell) or is_moment(cell) for cell in last[-1])
+    if schema.is_wrapped and not all(is_number(cell) or is_moment(cell) for cell in last):
+        return True
+    is_tuple = last[0].startswith((*"([{<",)) and last[-1].endswith((*")]}>",))
+    return any(  # a few texts that repeat are labels, whatever they look like: <=50K, fault:2
+        hides_numbers(cells[-WITNESSES:], is_capture=is_capture)
+        and (
+            is_tuple or cells[-1].endswith((":", "=")) or len(set(cells)) > min(64, len(cells) / 2)
+        )
+        for cells in zip(*rows, strict=True)
     )
 
 

@@ -91,7 +91,13 @@ def test_every_way_of_saving_gives_the_same_samples(load, tmp_path, form):
 
 @pytest.mark.parametrize("delimiter", ",;\t")
 @pytest.mark.parametrize(
-    "classes", [["1.0", "007", "7"], ["NA", "None", "nan"], ["1,5", "a.b", 'é"猫', "#1"]]
+    "classes",
+    [
+        ["1.0", "007", "7"],
+        ["NA", "None", "nan"],
+        ["1,5", "a.b", 'é"猫', "#1"],
+        ["<=50K", ">50K", "fault:2"],
+    ],
 )
 def test_class_names_come_back_as_written(load, classes, delimiter):
     rows = [[classes[at % len(classes)], *x] for at, x in enumerate(X.tolist())]
