@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from fewbytes.encoder import RAW
 from harness.results import Measurement, ProfileResult
-from harness.uncertainty import error_interval, is_worse
-from harness.wording import METHOD_TITLES, count_bytes, percent, percent_range
+from harness.uncertainty import error_interval, group_totals, is_worse
+from harness.wording import count_bytes, percent, percent_range
 
 CLOSE_POINTS = 1.0  # of error, above which few test samples are no excuse
 
@@ -19,11 +19,13 @@ class Advice:
 
 
 def _is_close(measurement: Measurement, profile: ProfileResult, best: ProfileResult) -> bool:
-    truth = measurement.tests[best.name].y
-    wrong, best_wrong = (measurement.served[p.name] != truth for p in (profile, best))
-    gap = profile.error_percent - best.error_percent
-    weight = profile.effective_samples / profile.test_samples
-    return gap <= CLOSE_POINTS and not is_worse(wrong, best_wrong, weight)
+    if profile.error_percent - best.error_percent > CLOSE_POINTS:
+        return False
+    test = measurement.tests[best.name]
+    wrong, best_wrong = (measurement.served[p.name] != test.y for p in (profile, best))
+    if test.groups is not None:
+        return not is_worse(group_totals(wrong, test.groups), group_totals(best_wrong, test.groups))
+    return not is_worse(wrong, best_wrong, profile.effective_samples / profile.test_samples)
 
 
 def _of_devices(measurement: Measurement) -> Advice:
@@ -67,7 +69,7 @@ def _caveat(measurement: Measurement, pick: ProfileResult) -> str:
         return ""
     verdict = "does better" if best.wrong < pick.wrong else "comes close"
     return (
-        f' The baseline "{METHOD_TITLES[best.method]}" {verdict}, with '
+        f' The baseline "{measurement.title_of(best)}" {verdict}, with '
         f"{percent(best.error_percent)} at {count_bytes(best.payload_bytes)}."
     )
 

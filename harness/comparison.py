@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fewbytes.encoder import RAW
 from harness.samples import Paths, path_of, share_tests
-from train.baselines.compare import compare
+from train.baselines.compare import new_task, score, training_of
 from train.baselines.result import METHODS, WHOLE_SAMPLE, Baseline
 from train.fleet import Fleet, Profile, Samples
 from train.fleets import training_samples
@@ -37,11 +37,15 @@ def compare_profiles(
     """
     groups, baselines = share_tests(tests), list[Baseline]()
     firsts = {names[0] for names in groups}
+    shared: object = None  # what the task was made from: varying its samples is slow
     for name in progress_bar("Comparing", tests, shown=progress, leave=False):
         own = [m for m in methods if (name in firsts if m in WHOLE_SAMPLE else name != RAW)]
         if own:
-            profile = fleet.profile(name)
-            train = _training_samples(fleet, profile, tests[name], path_of(data, name))
-            found = compare(fleet, profile, train, tests[name], methods=own, progress=progress)
+            profile, test, path = fleet.profile(name), tests[name], path_of(data, name)
+            key = profile.has_own_data and name, test, path, training_of(fleet, profile)
+            if key != shared:
+                train = _training_samples(fleet, profile, test, path)
+                shared, task = key, new_task(fleet, profile, train, test)
+            found = score(task, profile, test, own, progress)
             baselines += [replace(b, profile=name) if len(groups) > 1 else b for b in found]
     return baselines

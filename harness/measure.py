@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,22 @@ from edge_runtime.link import Link
 from edge_runtime.projector import Projector, load_projector
 from edge_runtime.tcp import TcpConnection
 from export.device import export_device
+from export.device.costs import front_end_costs
+from export.device.targets import TARGETS
 from export.server import export_server
+from fewbytes.preparation import Preparation
+from harness.conditions import ConditionResult, errors_under_conditions
 from harness.radios import Radio
-from harness.results import Latency, Measurement, Percentiles, ProfileResult
-from harness.samples import load_tests
-from harness.uncertainty import effective_samples, error_interval
+from harness.results import GroupResult, Latency, Measurement, Percentiles, ProfileResult, Stage
+from harness.samples import load_tests, share_tests
+from harness.uncertainty import effective_samples, effective_samples_in_groups, error_interval
 from server_runtime.process import server_process
 from train.fleet import Fleet, Profile, Samples
 from train.progress import progress_bar
 
 MAX_TIMED_SAMPLES = 2000
 TIMED_S = 5.0  # for the lone samples of all profiles together
+MAX_CHANGED_SAMPLES, MAX_CHANGED_VALUES = 5000, 1 << 25  # under each condition
 TIE_LOGITS = 1e-3  # two float32 implementations may order logits this close either way
 _LEAST_TIMED_SAMPLES, _WARM_UP_SAMPLES = 100, 20
 _CHUNK_VALUES = 1 << 20
@@ -82,6 +88,49 @@ def _require_agreement(fleet: Fleet, profile: Profile, test: Samples, served: ND
         )
 
 
+def stages_of(preparation: Preparation) -> tuple[Stage, ...]:
+    report = front_end_costs(preparation, TARGETS["portable"])
+    keys = "flash_bytes", "code_bytes", "ram_bytes", "instructions"
+    return tuple(
+        Stage(part.name, part.describe(), *(report[f"{part.name}_{key}"] for key in keys))
+        for part in (preparation.trigger, *preparation.front_ends)
+        if part
+    )
+
+
+def errors_by_group(test: Samples, is_wrong: NDArray[np.bool_]) -> list[GroupResult]:
+    """Of the named groups that have test samples, the worst first."""
+    if test.groups is None or not test.group_names:
+        return []
+    sizes, errors = np.bincount(test.groups), np.bincount(test.groups, is_wrong).astype(int)
+    counts = zip(test.group_names, sizes.tolist(), errors.tolist(), strict=False)
+    found = [GroupResult(name, n, wrong, 100 * wrong / n) for name, n, wrong in counts if n]
+    return sorted(found, key=lambda group: (-group.error_percent, -group.wrong))
+
+
+def _independent(test: Samples, is_wrong: NDArray[np.bool_], preparation: Preparation) -> float:
+    if test.groups is not None:
+        return effective_samples_in_groups(is_wrong, test.groups)
+    if (reading := preparation.reading).window:
+        return effective_samples(is_wrong, reading.window / reading.step)
+    return float(len(test))
+
+
+def _under_conditions(
+    fleet: Fleet, tests: Mapping[str, Samples]
+) -> dict[str, list[ConditionResult]]:
+    """For the profiles that take signals. Of very many samples, a random draw is changed."""
+    results: dict[str, list[ConditionResult]] = {}
+    for names in share_tests(tests):
+        test, profiles = tests[names[0]], map(fleet.profile, names)
+        signals = [p for p in profiles if p.encoder.preparation.sample_type.kind == "signal"]
+        most = min(MAX_CHANGED_SAMPLES, 1 + MAX_CHANGED_VALUES // test.x[0].size)
+        if len(test) > most:
+            test = test.take(np.random.default_rng(0).choice(len(test), most, replace=False))
+        results |= errors_under_conditions(fleet, test.x, test.y, signals)
+    return results
+
+
 def _measure_profile(
     fleet: Fleet,
     projector: Projector,
@@ -108,10 +157,9 @@ def _measure_profile(
         _require_agreement(fleet, profile, test.take(order[others]), timings[others, 0])
 
     encoder, sent, classes = profile.encoder, len(warm_up) + len(timings), len(fleet.classes)
-    whole, mistaken = _percentiles(timings[:, 1:].sum(axis=1)), test.y[served != test.y]
-    error_percent, independent = 100 * len(mistaken) / len(test), float(len(test))
-    if (reading := encoder.preparation.reading).window:
-        independent = effective_samples(served != test.y, reading.window / reading.step)
+    whole, is_wrong = _percentiles(timings[:, 1:].sum(axis=1)), served != test.y
+    mistaken, independent = test.y[is_wrong], _independent(test, is_wrong, encoder.preparation)
+    error_percent = 100 * len(mistaken) / len(test)
     return ProfileResult(
         name=encoder.name,
         d=encoder.d,
@@ -138,6 +186,9 @@ def _measure_profile(
         latency_ms=Latency(whole.p50, whole.p99, *map(_percentiles, timings[:, 1:].T)),
         spectrum_instructions=costs.get("spectrum_instructions"),
         has_own_data=profile.has_own_data,
+        test_groups=None if test.groups is None else len(np.unique(test.groups)),
+        groups=errors_by_group(test, is_wrong),
+        stages=stages_of(encoder.preparation),
     ), served
 
 
@@ -170,4 +221,6 @@ def measure(
                     fleet, projector, costs, server.url, tests[name], TIMED_S / len(tests)
                 )
                 results.append(result)
-            return Measurement(server.backend, results, dict(tests), served, radio)
+    changed = _under_conditions(fleet, tests)
+    results = [replace(result, conditions=changed.get(result.name, [])) for result in results]
+    return Measurement(server.backend, results, dict(tests), served, radio)

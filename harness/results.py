@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes.encoder import RAW
+from fewbytes.front_ends.trigger import Trigger
 from fewbytes.packet import HEADER_BYTES
+from harness.conditions import ConditionResult
 from harness.radios import RADIOS, Radio
 from harness.samples import share_tests
 from harness.uncertainty import error_interval
+from harness.wording import METHOD_TITLES, TITLES_BEHIND_FRONT_END
 from train.baselines.result import Baseline
 from train.fleet import Samples
 
@@ -29,6 +32,26 @@ class Latency(Percentiles):
     projection: Percentiles  # with preparing and packing
     link: Percentiles  # the round trip, less the server's own time
     server: Percentiles
+
+
+@dataclass(frozen=True)
+class GroupResult:
+    name: str
+    test_samples: int
+    wrong: int
+    error_percent: float
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The trigger or a front end, with what it costs a device for one sample."""
+
+    name: str
+    description: str
+    flash_bytes: int
+    code_bytes: int
+    ram_bytes: int
+    instructions: int  # modelled, for a Cortex-M0
 
 
 @dataclass(frozen=True)
@@ -58,6 +81,14 @@ class ProfileResult:
     latency_ms: Latency
     spectrum_instructions: int | None = None  # modelled, for a Cortex-M0, beside multiply_adds
     has_own_data: bool = False
+    test_groups: int | None = None  # over which the interval is taken: named ones, or recordings
+    groups: list[GroupResult] = field(default_factory=list)  # the named ones, the worst first
+    conditions: list[ConditionResult] = field(default_factory=list)  # of signals
+    stages: tuple[Stage, ...] = ()  # in front of W
+
+    @property
+    def has_front_end(self) -> bool:
+        return any(stage.name != Trigger.name for stage in self.stages)
 
 
 @dataclass(frozen=True)
@@ -113,11 +144,18 @@ class Measurement:
             crossings.append(Crossing(name, size, radio_ms, latency_ms, profile.timed_samples))
         return crossings
 
+    def beside(self, result: ProfileResult | Baseline) -> ProfileResult:
+        """The profile itself, or the one whose samples and front end a baseline has."""
+        name = result.name if isinstance(result, ProfileResult) else result.profile
+        return next((p for p in self.profiles if p.name == name), self.profiles[0])
+
     def interval_of(self, result: ProfileResult | Baseline) -> tuple[float, float]:
         """A baseline's samples are worth as much as they are to the profile beside it."""
-        name = result.name if isinstance(result, ProfileResult) else result.profile
-        profile = next((p for p in self.profiles if p.name == name), self.profiles[0])
-        return error_interval(result.error_percent, profile.effective_samples)
+        return error_interval(result.error_percent, self.beside(result).effective_samples)
+
+    def title_of(self, baseline: Baseline) -> str:
+        truer = TITLES_BEHIND_FRONT_END if self.beside(baseline).has_front_end else {}
+        return (METHOD_TITLES | truer)[baseline.method]
 
     def to_json(self) -> dict[str, Any]:
         sizes = sorted({size for p in self.profiles for size in (p.payload_bytes, p.raw_bytes)})

@@ -1,11 +1,14 @@
 """A measurement as text."""
 
+from statistics import median
+
 from fewbytes.cli import table
 from harness.radios import Radio
-from harness.results import Crossing, Measurement, Percentiles
+from harness.results import Crossing, Measurement, Percentiles, ProfileResult
 from harness.samples import share_tests
-from harness.wording import METHOD_TITLES, count, duration
-from train.baselines.result import Baseline
+from harness.wording import count, duration, percent
+
+_WORST_GROUPS = 3
 
 
 def _sizes(measurement: Measurement) -> str:
@@ -22,6 +25,35 @@ def _sizes(measurement: Measurement) -> str:
         f"On {samples} test samples, projected on {measurement.profiles[0].runtime} and "
         f"classified on {measurement.backend}\n\n{table(rows)}"
     )
+
+
+def _groups(profiles: list[ProfileResult]) -> str:
+    rows = [["profile", "groups", "lowest", "median", "highest"]]
+    worst = []
+    for p in profiles:
+        errors = [group.error_percent for group in p.groups]
+        spread = (f"{pick(errors):.2f}%" for pick in (min, median, max))
+        rows.append([p.name, f"{len(errors):,}", *spread])
+        named = [
+            f"{g.name!r} {percent(g.error_percent)} ({g.wrong:,} of {g.test_samples:,})"
+            for g in p.groups[:_WORST_GROUPS]
+            if g.wrong
+        ]
+        worst += [f"\nWorst for {p.name}: {', '.join(named)}"] * bool(named)
+    return f"Error for each group\n\n{table(rows)}" + "\n" * bool(worst) + "".join(worst)
+
+
+def _conditions(profiles: list[ProfileResult]) -> str:
+    """Devices with windows of their own are late by different times, so each has its heading."""
+    rows, heading = list[list[str]](), None
+    for p in profiles:
+        if heading != (own := ["profile", "samples", *(c.title for c in p.conditions)]):
+            rows.append(heading := own)
+        errors = (f"{c.error_percent:.2f}%" for c in p.conditions)
+        rows.append([p.name, f"{p.conditions[0].test_samples:,}", *errors])
+        if p.conditions[0].untriggered is not None:
+            rows.append(["  not triggered", "", *(f"{c.untriggered:,}" for c in p.conditions)])
+    return f"Error on changed signals\n\n{table(rows)}"
 
 
 def _pair(times: Percentiles) -> str:
@@ -50,16 +82,21 @@ def _radio(radio: Radio, crossings: list[Crossing]) -> str:
     )
 
 
-def _baselines(baselines: list[Baseline]) -> str:
+def _baselines(measurement: Measurement) -> str:
     rows = [["baseline", "beside", "error", "payload", "flash", "multiply-adds"]]
-    for b in baselines:
+    for b in measurement.baselines:
         costs = map(count, (b.payload_bytes, b.flash_bytes, b.multiply_adds))
-        rows.append([METHOD_TITLES[b.method], b.profile or "", f"{b.error_percent:.2f}%", *costs])
+        rows.append([measurement.title_of(b), b.profile or "", f"{b.error_percent:.2f}%", *costs])
     return table(rows)
 
 
 def describe(measurement: Measurement) -> str:
-    parts = [_sizes(measurement), _latency(measurement)]
+    grouped = [profile for profile in measurement.profiles if profile.groups]
+    changed = [profile for profile in measurement.profiles if profile.conditions]
+    parts = [_sizes(measurement)]
+    parts += [_groups(grouped)] if grouped else []
+    parts += [_conditions(changed)] if changed else []
+    parts += [_latency(measurement)]
     parts += [_radio(measurement.radio, measurement.crossings)] if measurement.radio else []
-    parts += [_baselines(measurement.baselines)] if measurement.baselines else []
+    parts += [_baselines(measurement)] if measurement.baselines else []
     return "\n\n".join(parts)

@@ -1,5 +1,7 @@
 """Figures as the terminal and the page both print them."""
 
+from fewbytes.encoder import RAW
+
 METHOD_TITLES = {
     "forest": "Same payload, random forest",
     "neighbours": "Same payload, nearest neighbours",
@@ -7,6 +9,12 @@ METHOD_TITLES = {
     "on-device": "Classified on the device",
     "zlib": "Whole sample, zlib",
     "jpeg": "Whole sample, JPEG",
+}
+# These start from the bytes that W takes, which behind a front end are not the sample.
+TITLES_BEHIND_FRONT_END = {
+    "shrunk": "Front end's output shrunk to the same bytes",
+    "zlib": "Front end's output, zlib",
+    RAW: "Front end's output, raw profile",
 }
 
 

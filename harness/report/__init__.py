@@ -20,7 +20,7 @@ from harness.report.classes import Confusion, confusion
 from harness.report.plot import error_plot
 from harness.report.scatter import Scatter, scatter
 from harness.report.weights import WeightPictures, draw_weights
-from harness.results import Measurement, ProfileResult
+from harness.results import Measurement, ProfileResult, Stage
 from harness.samples import share_tests
 from train.baselines.result import Baseline
 from train.fleet import Fleet
@@ -56,7 +56,6 @@ def _templates() -> jinja2.Environment:
         percent_range=wording.percent_range,
     )
     environment.globals.update(
-        METHOD_TITLES=wording.METHOD_TITLES,
         HEADER_BYTES=HEADER_BYTES,
         FAIR_USE_S=FAIR_USE_S,
         FAIR_USE_REPLIES=FAIR_USE_REPLIES,
@@ -116,6 +115,10 @@ def write_report(
     baselines: dict[str | None, list[Baseline]] = {}
     for baseline in sorted(measurement.baselines, key=lambda b: b.profile is None):
         baselines.setdefault(baseline.profile, []).append(baseline)
+    front_ends: dict[tuple[Stage, ...], list[str]] = {}
+    for profile in detailed:
+        if profile.stages:
+            front_ends.setdefault(profile.stages, []).append(profile.name)
     _write(
         Path(path),
         "page.html.jinja",
@@ -128,6 +131,7 @@ def write_report(
         shares_samples=len(share_tests(measurement.tests)) == 1,
         plot=error_plot(measurement, advice.profile, max_error_percent),
         baselines_by_profile=baselines,
+        front_ends=front_ends,
         details=[_detail(fleet, measurement, profile) for profile in detailed],
         packets=_packets(detailed),
         families=families,

@@ -11,7 +11,13 @@ from dataclasses import dataclass, replace
 
 from fewbytes.encoder import RAW
 from harness.results import Measurement, ProfileResult
-from harness.wording import METHOD_TITLES, count_bytes, percent, percent_range
+from harness.wording import (
+    METHOD_TITLES,
+    TITLES_BEHIND_FRONT_END,
+    count_bytes,
+    percent,
+    percent_range,
+)
 from train.baselines.result import Baseline
 
 _WIDTHS_PX = {"narrow": 280, "wide": 620}  # the least for which the labels are laid out
@@ -151,10 +157,12 @@ def error_plot(
     x, x_ticks = _byte_axis(ours, sizes, knee)
     x_scale = "logarithmic" + f", and tighter above {knee:,}" * (max(sizes) > knee)
 
+    titles = _TITLES | (TITLES_BEHIND_FRONT_END if any(p.has_front_end for p in profiles) else {})
+
     def point(result: ProfileResult | Baseline, series: str, label: str) -> Point:
         low, high = measurement.interval_of(result)
         tooltip = (
-            f"{label or _TITLES[series]}: {count_bytes(result.payload_bytes)}, "
+            f"{label or titles[series]}: {count_bytes(result.payload_bytes)}, "
             f"{percent(result.error_percent)} ({percent_range((low, high))})"
         )
         at = x(max(1, result.payload_bytes)), y(result.error_percent), y(low), y(high)
@@ -164,7 +172,7 @@ def error_plot(
     points = _labelled(sorted(points, key=lambda point: not point.is_pick))
     points += [point(baseline, baseline.method, "") for baseline in baselines]
     are_rivals, series = len(measurement.rivals) == len(profiles), []
-    for key, title in _TITLES.items():
+    for key, title in titles.items():
         if own := [point for point in points if point.series == key]:
             line = _best_of_each_size(own) if are_rivals else []
             shown = line if line and key in METHOD_TITLES else own

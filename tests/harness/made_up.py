@@ -6,7 +6,11 @@ import numpy as np
 import torch
 
 from fewbytes.encoder import RAW, Encoder
+from fewbytes.front_ends.fixed_filters import FixedFilters, Kernel
+from fewbytes.front_ends.learned_filters import Convolution, LearnedFilters
+from fewbytes.front_ends.relative import Relative
 from fewbytes.projection import Identity
+from harness.measure import errors_by_group, stages_of
 from harness.results import Latency, Measurement, Percentiles, ProfileResult
 from harness.uncertainty import error_interval
 from train.fleet import Fleet, Profile, Samples
@@ -39,6 +43,23 @@ def made_up_fleet(shape=(8, 8), classes=3, d=(2, 6), samples=60, spectrum=False,
     return Fleet(names, prepare, spec, weights, tuple(profiles), test)
 
 
+def front_ends(name):
+    """For made_up_fleet(**front_ends(name)), whose samples are then 128 instants of 2 channels."""
+    generator = np.random.default_rng(0)
+    plain = choose_preparation(generator.integers(0, 256, (9, 128, 2), np.uint8), 32)
+    sliced = replace(plain.front_ends[0], slices=3)
+    kernels = tuple(Kernel(c, d, (0, 4, 5)) for c in (0, 1) for d in (1, 2, 4))
+    weights = generator.integers(-20, 21, (8, 5, 2), np.int8)
+    layer = Convolution(weights, np.zeros(8, np.int32), np.full(8, 6, np.uint8), 2)
+    chains = {
+        "spectrum": plain.front_ends,
+        "relative": (sliced, Relative(2, 100)),
+        "fixed_filters": (FixedFilters(kernels, ((-9000, -900, 900, 9000),) * 6),),
+        "learned_filters": (LearnedFilters((layer,), 3),),
+    }
+    return {"shape": (128, 2), "spectrum": 32, "front_ends": chains[name]}
+
+
 def made_up_measurement(fleet, wrong, tests=None):
     """As if each profile had got these rows of its test part wrong."""
     tests = tests or {profile.name: fleet.test for profile in fleet.profiles}
@@ -60,6 +81,8 @@ def made_up_measurement(fleet, wrong, tests=None):
             wrong_by_class=[],
             timed_samples=1,
             latency_ms=Latency(0.1, 0.2, times, times, times),
+            groups=errors_by_group(test, served[encoder.name] != test.y),
+            stages=stages_of(encoder.preparation),
         )
         results.append(result)
     return Measurement("onnxruntime", results, tests, served)

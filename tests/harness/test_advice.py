@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -7,7 +8,12 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from harness.advice import advise
-from harness.uncertainty import effective_samples, error_interval, is_worse
+from harness.uncertainty import (
+    effective_samples,
+    effective_samples_in_groups,
+    error_interval,
+    is_worse,
+)
 from tests.harness.made_up import made_up_fleet, made_up_measurement
 
 
@@ -56,6 +62,39 @@ def test_intervals_cover_the_error_of_windows_that_fail_together():
         low, high = error_interval(100 * wrong.mean(), len(wrong))
         naively += low <= 20 <= high
     assert covered >= 184 and naively < 100
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 50), (3, 60), (9, 100), (40, 10)])
+def test_intervals_over_groups_cover_the_error_however_alike_a_group_is(count, size):
+    """Groups of unequal sizes, each with an error of its own from a beta distribution."""
+    generator = np.random.default_rng(count)
+    for correlation, rate in product((0.001, 0.05, 0.3, 0.999), (0.01, 0.05, 0.25)):
+        covered, strength = 0, 1 / correlation - 1
+        for _ in range(300):
+            sizes = np.ceil(size * generator.lognormal(0, 0.6, count)).astype(int)
+            groups = np.repeat(np.arange(count), sizes)
+            rates = generator.beta(rate * strength, (1 - rate) * strength, count)
+            wrong = generator.random(len(groups)) < rates[groups]
+            independent = effective_samples_in_groups(wrong, groups)
+            low, high = error_interval(100 * wrong.mean(), independent)
+            covered += low <= 100 * rate <= high
+        assert covered >= 270, (correlation, rate)  # four standard errors below 95%
+
+
+def test_groups_cost_little_where_there_are_many_and_all_where_none_has_an_error():
+    wrong, each = np.random.default_rng(0).random(4000) < 0.1, np.arange(4000)
+    assert effective_samples_in_groups(wrong, -each) == 4000
+    assert 3000 < effective_samples_in_groups(wrong, each // 10) < 4000
+    for same in (np.zeros(4000, bool), np.ones(4000, bool)):
+        assert effective_samples_in_groups(same, 7 * (each % 8)) == 8
+
+
+def test_the_sign_test_counts_groups(fleet):
+    """Ten more errors prove a profile worse if they are in ten groups, but not if in one."""
+    for groups, name in ((np.arange(2000) % 20, "d8"), (np.arange(2000) // 100, "d4")):
+        grouped = replace(fleet, test=replace(fleet.test, groups=groups))
+        measurement = made_up_measurement(grouped, map(range, (200, 50, 40, 0)))
+        assert advise(measurement).profile.name == name
 
 
 def test_windows_that_fail_apart_count_in_full_unless_they_overlap():

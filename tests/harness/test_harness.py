@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 
 from export.server import export_server
 from fewbytes.errors import UserError
+from fewbytes.front_ends.trigger import Trigger
 from fewbytes.schema import Schema
 from harness import measure as measure_module
 from harness.__main__ import main
@@ -17,7 +18,7 @@ from harness.comparison import compare_profiles
 from harness.measure import Disagreement, measure
 from harness.samples import load_tests, parse_paths
 from harness.table import describe
-from tests.harness.made_up import made_up_fleet
+from tests.harness.made_up import front_ends, made_up_fleet
 from train.fleet import Samples
 from train.store import load_fleet, save_fleet
 
@@ -100,6 +101,32 @@ def test_a_run_of_wrong_windows_widens_the_interval(reading, least, most, monkey
     (raw,) = measure(fleet, {"raw": Samples(fleet.test.x, y)}, runtime="numpy").profiles
     assert (raw.wrong, raw.flash_bytes) == (20, None) and least <= raw.effective_samples <= most
     assert (raw.error_interval_percent[1] > 60) == bool(reading.window)
+
+
+def test_signals_of_named_groups(harness, tmp_path, monkeypatch):
+    monkeypatch.setattr(measure_module, "MAX_TIMED_SAMPLES", 10)
+    trigger = Trigger(128, 24, 2, 1, (0, 0), 20, 0, 1, 5, 4)
+    fleet = made_up_fleet(d=(2, None), trigger=trigger, **front_ends("fixed_filters"))
+    y = (fleet.predict(fleet.test.x, "d2").astype(int) + (np.arange(60) < 15)) % 3
+    names = ("007", "untested", "<b>\x1b[31m", "Zoë")
+    test = Samples(fleet.test.x, y, np.repeat([3, 2, 0], [10, 20, 30]), names)
+    save_fleet(replace(fleet, test=test), tmp_path / "fleet")
+    d2, raw = json.loads(harness("--json", "--runtime", "numpy")[1])["profiles"]
+    assert [tuple(group.values()) for group in d2["groups"]] == [
+        ("Zoë", 10, 10, 100),
+        (names[2], 20, 5, 25),
+        ("007", 30, 0, 0),
+    ]
+    assert d2["test_groups"] == 3 and d2["effective_samples"] < 3
+    assert [c["name"] for c in raw["conditions"]] == ["unchanged", "late", "quieter", "noisy"]
+    assert [stage["name"] for stage in d2["stages"]] == ["trigger", "fixed_filters"]
+    assert sum(stage["flash_bytes"] for stage in d2["stages"]) == fleet.preparation.flash_bytes
+    page = (tmp_path / "fleet/report.html").read_text("utf-8")
+    for words in ("Zoë", "&lt;b&gt;", "26 instants late", "not triggered", "6 fixed filters"):
+        assert words in page
+    text = harness("--profile", "d2", "--runtime", "numpy", "--no-report")[1]
+    assert "Worst for d2: 'Zoë' 100.0% (10 of 10), '<b>\\x1b[31m' 25.0% (5 of 20)\n" in text
+    assert "12 dB quieter" in text
 
 
 def test_fails_when_the_server_does_not_compute_the_fleet(digits_fleet, monkeypatch):

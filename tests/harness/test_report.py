@@ -17,7 +17,7 @@ from harness.report import write_plot, write_report
 from harness.report.classes import confusion
 from harness.report.plot import error_plot
 from harness.report.weights import draw_weights
-from tests.harness.made_up import made_up_fleet, made_up_measurement
+from tests.harness.made_up import front_ends, made_up_fleet, made_up_measurement
 from train.baselines.result import METHODS, Baseline
 
 SMALL = made_up_fleet(d=(1, 2, 6, None), samples=300)
@@ -103,6 +103,29 @@ def test_a_row_of_w_is_drawn_the_right_way_up():
     window = made_up_fleet((6, 10), reading=Schema(window=6)).preparation
     strip = draw_weights(weights.reshape(1, -1), window).pictures[0]
     assert np.argwhere(opacity(strip)).tolist() == [[7, 1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "weight", "size", "pixel"),
+    [
+        ("fixed_filters", 4 * 5 + 1, (4, 6 + 2), [1, 5]),  # the sixth filter's second threshold
+        ("learned_filters", 3 * 8, (8, 3 + 1), [7, 3]),  # the first filter's maximum
+        ("relative", 1, (2 * 15, 3), [29, 0]),  # the second channel's lowest band, at first
+    ],
+)
+def test_w_is_drawn_in_the_shape_of_the_front_end_s_output(name, weight, size, pixel):
+    preparation = made_up_fleet(**front_ends(name)).preparation
+    weights = 127 * np.eye(preparation.m, dtype=np.int8)[[weight]]
+    drawn = opacity(draw_weights(weights, preparation).pictures[0])
+    assert (drawn.shape, np.argwhere(drawn).tolist()) == (size, [pixel])
+
+
+def test_behind_a_front_end_nothing_is_called_the_whole_sample(tmp_path):
+    fleet = made_up_fleet(d=(2, None), **front_ends("spectrum"))
+    baselines = [Baseline("zlib", None, 20, 3, 60, 5.0, None, None, "")]
+    measurement = replace(made_up_measurement(fleet, [range(30)] * 2), baselines=baselines)
+    texts = page_of(fleet, tmp_path, measurement).texts
+    assert "Front end's output, zlib" in texts and "Whole sample" not in " ".join(texts)
 
 
 def test_the_confusion_matrix_has_the_truth_in_its_rows():

@@ -10,8 +10,9 @@ from PIL import Image
 
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
-from train.baselines import codecs
-from train.baselines.compare import compare
+from tests.harness.made_up import front_ends, made_up_fleet
+from train.baselines import codecs, on_device
+from train.baselines.compare import compare, new_task
 from train.baselines.designs import fitting_designs
 from train.baselines.picking import ranking
 from train.baselines.result import METHODS
@@ -19,8 +20,10 @@ from train.baselines.shrunk import shrunk
 from train.baselines.task import Task
 from train.baselines.tiny_network import TinyNetwork, to_integers
 from train.baselines.validation import some_rows, validation_splits
-from train.data.datasets import from_arrays, load_dataset
-from train.fitting.recipe import Recipe
+from train.data.datasets import Dataset, from_arrays, load_dataset
+from train.fitting import signals
+from train.fitting.recipe import Recipe, Settings
+from train.fitting.request import training_set
 from train.fleet import Samples
 from train.model.sizes import flash_bytes
 from train.training import fit
@@ -76,6 +79,50 @@ def test_a_few_rows_of_a_table_with_a_rare_class_get_every_baseline_but_jpeg():
     fleet = fit(data, 2, effort="quick", recipe=Recipe(), epochs=100)
     found = compare(fleet, fleet.profile(), data.train, data.test)
     assert [(b.method, b.wrong) for b in found] == [(m, 0) for m in METHODS if m != "jpeg"]
+
+
+def hums(count, seed):
+    """Slow and quick ones, in any phase."""
+    rng, y = np.random.default_rng(seed), np.arange(count) % 2
+    phases = (0.15 + 0.9 * y[:, None, None]) * np.arange(128)[:, None] + rng.uniform(
+        0, 7, (count, 1, 2)
+    )
+    return Samples((rng.normal(128, 3, phases.shape) + 60 * np.sin(phases)).astype(np.uint8), y)
+
+
+def varied_fleet(name):
+    training = {"effort": "quick", "seed": 3, "recipe": {"variety": 1.0, "length": 0.5}}
+    return replace(made_up_fleet(classes=2, d=(2,), **front_ends(name)), training=training)
+
+
+@pytest.mark.parametrize("name", ["spectrum", "relative", "fixed_filters", "learned_filters"])
+def test_every_baseline_works_behind_each_front_end(name, monkeypatch):
+    monkeypatch.setattr(on_device, "_TRIAL_STEPS", 20)
+    monkeypatch.setattr(signals, "_MOST_COPIES", 3)
+    fleet = varied_fleet(name)
+    found = {b.method: b for b in compare(fleet, fleet.profile(), hums(30, 0), hums(40, 1))}
+    assert list(found) == [method for method in METHODS if method != "jpeg"]
+    for method in ("shrunk", "on-device", "zlib"):  # the others depend on the made-up W
+        assert found[method].error_percent <= 10, found[method]
+    preparation, own = fleet.preparation, found["on-device"]
+    assert preparation.flash_bytes < own.flash_bytes <= found["forest"].flash_bytes
+    assert found["forest"].flash_bytes == preparation.flash_bytes + 2 * (preparation.m + 8)
+    assert f"front end's {preparation.m} values, not of the readings" in found["zlib"].note
+
+
+def test_the_networks_learn_from_the_profile_s_own_copies_and_no_held_one():
+    fleet, train = varied_fleet("fixed_filters"), hums(30, 0)
+    settings = Settings("quick", 3, recipe=Recipe(variety=1))
+    own = training_set(None, Dataset(train, None, fleet.classes), fleet.preparation, settings)
+    x, y = new_task(fleet, fleet.profile(), train, train).with_copies(np.arange(10))
+    wanted = own.take(np.arange(30) < 10)
+    assert own.copies > 1 and np.array_equal(x, wanted.x) and np.array_equal(y, wanted.y)
+
+
+def test_a_larger_budget_still_tries_the_networks_of_a_smaller_one():
+    small, large = (fitting_designs((32, 32, 1), 38, size, size) for size in (6000, 18_000))
+    widest = max(small, key=lambda design: design.flash_bytes)
+    assert widest in large and max(design.flash_bytes for design in large) > 17_000
 
 
 def test_an_unknown_baseline_is_refused(digits_fleet, digits):

@@ -1,4 +1,4 @@
-"""What if the device sent the whole sample, as zlib or JPEG?"""
+"""What if the device sent all the bytes that W takes, as zlib or JPEG?"""
 
 import io
 import zlib
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fewbytes.sample import SampleType
+from fewbytes.schema import Schema
 from train.baselines.task import Answers, Task
 from train.baselines.validation import Indices
 from train.data.datasets import Dataset
@@ -35,14 +36,16 @@ def whole_sample_classifier(task: Task, rows: Indices | None = None) -> Classifi
     Given rows, it is a short trial on those.
     """
     preparation, m = task.preparation, task.x.shape[1]
-    whole = Samples(task.x.reshape(-1, *preparation.x_shape), task.y)
-    data = Dataset(
-        whole if rows is None else whole.take(rows), None, tuple(map(str, range(task.classes)))
-    )
+    x, y = task.with_copies(np.arange(len(task.y)) if rows is None else rows)
+    # The bytes of a spectrum must not pass for a picture, nor those of filters for a signal.
+    sample = task.sample_type
+    schema = Schema(kind=sample.kind, window=sample.rows if preparation.front_ends else None)
+    whole = Samples(x.reshape(-1, *preparation.x_shape), y)
+    data = Dataset(whole, None, tuple(map(str, range(task.classes))), reading=schema)
     fleet = fit(
         data,
         min(m, max(16, min(_BOTTLENECK, _MOST_WEIGHTS // m))),
-        effort=task.effort if rows is None and len(whole) < _QUICK_FROM else "quick",
+        effort=task.effort if rows is None and len(y) < _QUICK_FROM else "quick",
         # A scaled byte of 0 is not a reading of 0, which an uncentred recipe would take it for.
         recipe=replace(task.recipe, centre=True, lighting=0)
         if preparation.scaling
@@ -81,7 +84,12 @@ def deflated(task: Task, classify: Classifier) -> Answers:
     }
     name = min(settings, key=lambda each: _deflated_bytes(_few(task.x, 64), *settings[each]))
     size = _deflated_bytes(_few(task.test_x, _SIZED_SAMPLES), *settings[name])
-    return Answers(classify(task.test_x), size, None, None, f"deflate of the {name}; lossless")
+    loss = "; lossless"
+    if task.preparation.front_ends:
+        loss = f" of the front end's {task.x.shape[1]:,} values, not of the readings"
+    elif task.preparation.scaling:
+        loss = " of the readings, once they are scaled to 8 bits"
+    return Answers(classify(task.test_x), size, None, None, f"deflate of the {name}{loss}")
 
 
 def fits_jpeg(sample: SampleType) -> bool:

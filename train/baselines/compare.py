@@ -14,7 +14,9 @@ from train.baselines.on_device import on_device
 from train.baselines.result import METHODS, WHOLE_SAMPLE, Baseline
 from train.baselines.shrunk import shrunk
 from train.baselines.task import Answers, Task
-from train.fitting.recipe import Recipe
+from train.data.datasets import Dataset
+from train.fitting.recipe import Recipe, Settings
+from train.fitting.request import training_set
 from train.fleet import Fleet, Profile, Samples
 from train.model.sizes import flash_bytes
 from train.progress import progress_bar
@@ -57,35 +59,47 @@ def _applicable(task: Task, encoder: Encoder) -> dict[str, Callable[[], Answers]
     return methods
 
 
-def compare(
-    fleet: Fleet,
-    profile: Profile,
-    train: Samples,
-    test: Samples,
-    *,
-    methods: Sequence[str] = METHODS,
-    seed: int = 0,
-    progress: bool = False,
-) -> list[Baseline]:
-    """One result for each of the methods that applies: JPEG, for one, needs pictures."""
-    if unknown := [method for method in methods if method not in METHODS]:
-        raise UserError(f"There is no baseline {unknown[0]!r}; give {', '.join(METHODS)}.")
+def training_of(fleet: Fleet, profile: Profile) -> Settings:
+    """The settings that give the very copies and augmentation that the profile was trained on."""
+    training = fleet.training | profile.training
+    recipe = Recipe(**training.get("recipe", {}))
+    return Settings(training.get("effort", "normal"), training.get("seed", 0), recipe=recipe)
+
+
+def new_task(fleet: Fleet, profile: Profile, train: Samples, test: Samples, seed: int = 0) -> Task:
+    """Profiles that share their preparation, training and samples may share it."""
     if len(np.unique(train.y)) < 2 or not len(test):
         raise UserError(
             "Baselines need training samples of two classes, and test samples; add some."
         )
-    preparation, training = profile.encoder.preparation, fleet.training | profile.training
-    task = Task(
+    preparation, settings = profile.encoder.preparation, training_of(fleet, profile)
+    assert settings.recipe
+    data = Dataset(train, None, fleet.classes)
+    return Task(
         preparation(train.x),
         train.y,
         preparation(test.x),
         len(fleet.classes),
         preparation,
-        replace(Recipe(**training.get("recipe", {})), variety=0),
-        training.get("effort", "normal"),
+        replace(settings.recipe, variety=0).for_kind(preparation.x_type.kind),  # of the bytes
+        settings.effort,
         seed,
         train.groups,
+        (lambda: training_set(None, data, preparation, settings).x)
+        if settings.recipe.variety
+        else None,
     )
+
+
+def score(
+    task: Task,
+    profile: Profile,
+    test: Samples,
+    methods: Sequence[str] = METHODS,
+    progress: bool = False,
+) -> list[Baseline]:
+    if unknown := [method for method in methods if method not in METHODS]:
+        raise UserError(f"There is no baseline {unknown[0]!r}; give {', '.join(METHODS)}.")
     applicable, baselines = _applicable(task, profile.encoder), []
     wanted = [method for method in dict.fromkeys(methods) if method in applicable]
     for method in progress_bar(
@@ -107,3 +121,17 @@ def compare(
             )
         )
     return baselines
+
+
+def compare(
+    fleet: Fleet,
+    profile: Profile,
+    train: Samples,
+    test: Samples,
+    *,
+    methods: Sequence[str] = METHODS,
+    seed: int = 0,
+    progress: bool = False,
+) -> list[Baseline]:
+    """One result for each of the methods that applies: JPEG, for one, needs pictures."""
+    return score(new_task(fleet, profile, train, test, seed), profile, test, methods, progress)

@@ -112,16 +112,18 @@ def _families(shape: MapShape, classes: int) -> Iterator[Callable[[int], Design]
 def fitting_designs(
     shape: MapShape, classes: int, flash_bytes: int, multiply_adds: int
 ) -> list[Design]:
-    """The widest of each family that fits. If there is none, the smallest of them all."""
-
-    def is_over(design: Design) -> bool:
-        return design.flash_bytes > flash_bytes or design.multiply_adds > multiply_adds
-
+    """Of each family, the widest that fits and the widest in a third of the budget, which may
+    overfit less. If none fits, the smallest of them all.
+    """
     families, widths = list(_families(shape, classes)), range(1, _MOST_WIDTH + 1)
-    found = [
-        family(width)
-        for family in families
-        if (width := bisect.bisect(widths, False, key=lambda w: is_over(family(w))))
-    ]
+
+    def widest(family: Callable[[int], Design], parts: int) -> int:
+        def is_over(width: int) -> bool:
+            it = family(width)
+            return it.flash_bytes > flash_bytes / parts or it.multiply_adds > multiply_adds / parts
+
+        return bisect.bisect(widths, False, key=is_over)
+
+    found = [each(width) for parts in (1, 3) for each in families if (width := widest(each, parts))]
     smallest = min((family(1) for family in families), key=lambda design: design.flash_bytes)
     return list(dict.fromkeys(found)) or [smallest]

@@ -33,10 +33,9 @@ def _softened(recipe: Recipe, share: float) -> Recipe:
 
 
 def _calibration(task: Task, rows: Indices) -> Tensor:
-    some = some_rows(
-        task.y[rows], min(_CALIBRATION_SAMPLES, _CALIBRATION_VALUES // task.x.shape[1]), task.seed
-    )
-    return task.maps(torch.tensor(task.x[rows[some]]))
+    most = min(_CALIBRATION_SAMPLES, _CALIBRATION_VALUES // task.x.shape[1])
+    some = rows[some_rows(task.y[rows], most, task.seed)]
+    return task.maps(torch.tensor(task.copies[np.arange(len(some)) % len(task.copies), some]))
 
 
 def _train(
@@ -46,7 +45,7 @@ def _train(
     schedule = mlp_schedule(len(rows), task.x.shape[1], share * EFFORTS[task.effort])
     steps = max(schedule.steps, _TRIAL_STEPS)
     torch.manual_seed(task.seed)
-    x, y = torch.from_numpy(task.x[rows]), torch.from_numpy(task.y[rows])
+    x, y = map(torch.from_numpy, task.with_copies(rows))
     statistics = Statistics(x, y, task.preparation, recipe.centre)
     batches = Batches(statistics, task.sample_type, recipe, schedule.batch)
     offsets = log_oversampling(y.bincount(minlength=task.classes), in_epochs=False)
@@ -72,30 +71,39 @@ def _train(
     return [network.eval().requires_grad_(False) for network in networks]
 
 
-def _trial_losses(task: Task, designs: Sequence[Design], recipe: Recipe) -> list[float]:
+def _trial_losses(
+    task: Task, designs: Sequence[Design], recipe: Recipe, share: float
+) -> list[float]:
     """Each design's capped cross-entropy on validation samples: a smooth form of error."""
     totals = torch.zeros(len(designs))
     rows = task.some()
     for split in task.splits(rows)[: 1 + (len(rows) < _FEW_SAMPLES)]:
         trained, held = rows[split.trained], rows[split.held]
-        maps, y = task.maps(torch.tensor(task.x[held]).float()), torch.from_numpy(task.y[held])
-        for index, network in enumerate(_train(task, designs, recipe, trained, _TRIAL_SHARE)):
+        x, y = torch.tensor(task.copies[:2, held]), torch.from_numpy(task.y[held])
+        maps, y = task.maps(x.flatten(0, 1).float()), y.repeat(len(x))  # as recorded, and varied
+        for index, network in enumerate(_train(task, designs, recipe, trained, share)):
             totals[index] += validation_losses(network(maps), y).sum()
     return list(totals.tolist())
 
 
 def train_on_device(task: Task, flash_bytes: int, multiply_adds: int) -> IntegerNetwork:
-    """Every design gets a trial, and the best few get two more with other augmentation."""
+    """Every design gets a short trial, and the best few get two more with other augmentation.
+
+    Short trials flatter the networks that learn fast, so the best two then meet at full length.
+    """
     designs = fitting_designs(task.sample_type.map_shape, task.classes, flash_bytes, multiply_adds)
     samples, m = task.x.shape
     losses: dict[tuple[Design, Recipe], float] = {}
     with set_up_for_steps(mlp_schedule(samples, m, 1).batch, m, width=0):
         for share in (0.4, 1.0, 0.1):
             recipe = _softened(task.recipe, share)
-            trials = dict(zip(designs, _trial_losses(task, designs, recipe), strict=True))
+            found = _trial_losses(task, designs, recipe, _TRIAL_SHARE)
+            trials = dict(zip(designs, found, strict=True))
             losses |= {(design, recipe): loss for design, loss in trials.items()}
             designs = sorted(designs, key=trials.__getitem__)[:_FINALISTS]
-        design, recipe = min(losses, key=losses.__getitem__)
+        ranked = sorted(losses, key=losses.__getitem__)
+        designs, recipe = list(dict.fromkeys(design for design, _ in ranked))[:2], ranked[0][1]
+        design = designs[int(np.argmin(_trial_losses(task, designs, recipe, 1.0)))]
         rows = np.arange(samples)
         (network,) = _train(task, [design], recipe, rows, 1.0)
     return to_integers(network, _calibration(task, rows))

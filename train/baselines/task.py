@@ -1,6 +1,6 @@
 """What every baseline starts from: the same prepared bytes as the profile's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +32,17 @@ class Task:
     effort: str
     seed: int
     groups: NDArray[np.int64] | None = None
+    vary: Callable[[], NDArray[np.uint8]] | None = None  # slow: x, and then each varied copy of it
+
+    @cached_property
+    def copies(self) -> NDArray[np.uint8]:
+        """[copies, n, m]: all that the profile was trained on. The first is x."""
+        return (self.vary() if self.vary else self.x).reshape(-1, *self.x.shape)
+
+    def with_copies(self, rows: Indices) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """The bytes and the classes of these samples, and of their varied copies."""
+        x = self.copies.take(rows, axis=1)
+        return x.reshape(-1, x.shape[2]), np.tile(self.y[rows], len(x))
 
     @property
     def sample_type(self) -> SampleType:
