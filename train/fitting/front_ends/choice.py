@@ -24,6 +24,7 @@ SizeFor = Callable[[Preparation], ProfileSize]  # refuses a preparation that is 
 _MILD = 0.3
 _AGAINST_VARIETY = 2.0  # standard errors by which less variety must win on the clean samples
 _LEVEL = 0.005  # of the loss: any smaller gain is not worth a dearer device
+_NEAR = 0.05  # the most, as a share of the loss, that a cheaper device may cost
 _TRIAL_SAMPLES = {"quick": 4000, "normal": 12_000, "best": 24_000}  # with their copies
 _TRIAL_SHARE = 0.25  # of the effort that a front end gets in the end
 _TRIAL_RECIPE = Recipe(whitening=0.3, noise=0.125, length=0.6)
@@ -140,10 +141,15 @@ def _wanted(found: list[Candidate], family: str) -> list[Candidate]:
 
 
 def _cheapest_of_the_best(trials: Sequence[_Trial]) -> _Trial:
-    """Of those that none clearly beats, on the clean and the varied samples together."""
+    """Of those that are level with the best, on the clean and the varied samples together."""
     least = min((trial.losses.mean(dim=0) for trial in trials), key=lambda each: float(each.sum()))
-    level = (t for t in trials if not _clearly_better(least, t.losses.mean(dim=0), EVIDENCE))
-    return min(level, key=lambda trial: trial.cost)
+
+    def is_level(losses: Tensor) -> bool:
+        # On few samples even a large gap is within chance, and is still likelier real than not.
+        is_near = losses.mean() <= (1 + _NEAR) * least.mean() + _LEVEL
+        return bool(is_near) and not _clearly_better(least, losses, EVIDENCE)
+
+    return min((t for t in trials if is_level(t.losses.mean(dim=0))), key=lambda trial: trial.cost)
 
 
 def choose_front_end(
