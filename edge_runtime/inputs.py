@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_runtime import STDIN
+from edge_runtime.events import Listener, of_instants
 from edge_runtime.scale import describe_extremes, require_scale
 from fewbytes.cli import note
 from fewbytes.errors import UserError
@@ -54,11 +56,16 @@ def named(source: str) -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    preparation: Preparation
+    model: Preparation
     scale: float | None = None  # multiplies every reading; the units are then taken on trust
     frame_dtype: str | None = None  # of a pipe's readings; None is the model's own
     frame_shape: tuple[int, ...] | None = None  # of a pipe's pictures; None is the model's own
     _remarked_at: dict[str, float] = field(default_factory=dict)  # of the latest source only
+
+    @cached_property
+    def preparation(self) -> Preparation:
+        """Of what is read: the model's samples or, for its trigger, single instants."""
+        return of_instants(self.model) if self.model.trigger else self.model
 
     @cached_property
     def reading(self) -> Schema:
@@ -101,7 +108,16 @@ class Reader:
     def read(self, files: Iterable[File]) -> Iterator[Block]:
         for file in files:
             is_pipe = file.path == STDIN
-            yield from self.pipe(io.FileIO(0, closefd=False)) if is_pipe else self.file(file)
+            blocks = self.pipe(io.FileIO(0, closefd=False)) if is_pipe else self.file(file)
+            yield from self._events(file.path, blocks) if self.model.trigger else blocks
+
+    def _events(self, source: str, instants: Iterable[Block]) -> Iterator[Block]:
+        listener = Listener(self.model)
+        for block in chain(instants, [None]):
+            if len(events := listener.hear(block.samples) if block else listener.finish()):
+                yield Block(source, listener.count - len(events), events)
+        if not listener.count:
+            note(f"{'stdin' if source == STDIN else source}: the trigger found no event.")
 
     def file(self, given: File | str, skip: int = 0) -> Iterator[Block]:
         """A file's samples, after the first skip."""

@@ -20,6 +20,7 @@ class Schema:
     group: str | None = None  # a column or key that says who or what made each sample
     sensor: str | None = None  # whose file is read, of an export that has one for each
     kind: SampleKind | None = None  # if the user or the files' format says
+    events: bool = False  # each recording is one event, whose window a trigger cuts
 
     # What was found in the training data.
     is_settled: bool = False  # whether it has been read
@@ -42,6 +43,11 @@ class Schema:
     def step(self) -> int:
         """From one window to the next, on a device and in the test part."""
         return self.stride or self.window or 1
+
+    @property
+    def has_recordings(self) -> bool:
+        """Whether the files are known to hold a moment in each row."""
+        return bool(self.window or self.events)
 
     @property
     def used(self) -> list[int]:

@@ -51,9 +51,11 @@ def _add_named(args: argparse.Namespace) -> "Profile":
 def _add_common(args: argparse.Namespace) -> "Profile":
     from train.fleets import add_profile
 
-    for option in ("test", *READING_OPTIONS, "spectrum", "projection"):
+    for option in ("test", *READING_OPTIONS, "spectrum", "projection", "front_end"):
         if getattr(args, option):
-            raise UserError(f"The fleet settles --{option}; leave it out, or give a --name.")
+            raise UserError(
+                f"The fleet settles --{option.replace('_', '-')}; leave it out, or give a --name."
+            )
     return add_profile(
         args.fleet,
         args.d,

@@ -121,7 +121,7 @@ def fit_devices(
     fleet = fit_profiles(base, requests, settings, checkpoint, progress)
     profiles = []
     for profile, data in zip(fleet.profiles, (device.data for device in devices), strict=True):
-        test = data.test and Samples(data.test.x, fleet.class_numbers(data.classes)[data.test.y])
+        test = data.test and replace(data.test, y=fleet.class_numbers(data.classes)[data.test.y])
         training = profile.training | {"source": data.source}
         profiles.append(replace(profile, training=training, test=test))
     return replace(fleet, profiles=tuple(profiles))

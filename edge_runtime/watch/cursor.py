@@ -46,6 +46,9 @@ class Cursor:
     skip: int = 0  # rows after it that no further window needs
     samples: int = 0  # the index of the next sample from there
     sent: int = 0  # samples that the spool has accepted
+    # With a trigger, those two count instants, and these say what it has made of them.
+    listener: str = ""
+    events: int = 0
     lines: int = 0  # before end
     first_bad: int | None = None  # the byte at which the first unreadable line starts
 

@@ -210,7 +210,7 @@ class Watcher:
             if samples is None:
                 self.spool.save_cursor(cursor.key, cursor.to_json())
             else:
-                first = cursor.sent - len(samples)
+                first = (cursor.events or cursor.sent) - len(samples)
                 yield Block(source, first, samples, (cursor.key, cursor.to_json()))
                 file.fault = None
             file.cursor = cursor

@@ -43,7 +43,7 @@ class _WholeTurn(Turn):
             self._cover(self._size)
             file = File(self._stream.name, (self._cursor.name,))
             yield from self._send(read_samples(file, self._reader.reading))
-            yield self._update(is_complete=True)
+            yield from self._complete()
 
 
 def _wav_layout(head: bytes) -> tuple[int, int] | None:
@@ -81,4 +81,4 @@ class _WavTurn(Turn):
         self._require_a_sample()
         if is_sized and declared > self._size:  # some recorders count the header as well
             raise UserError(f"{self._source} is not as long as its header says; copy it again.")
-        yield self._update(is_complete=True, has_loose_end=not is_sized)
+        yield from self._complete(has_loose_end=not is_sized)

@@ -71,7 +71,7 @@ class TableTurn(Turn):
         self._require_a_sample()
         cursor = self._cursor
         is_loose = cursor.start < cursor.end or cursor.skip > 0 or self._needs_header()
-        yield self._update(is_complete=True, has_loose_end=is_loose)
+        yield from self._complete(has_loose_end=is_loose)
 
     def _require_rate(self, lines: list[bytes]) -> None:
         """Judged on the first lines, and for the whole file."""

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from numpy.typing import NDArray
 
+from edge_runtime.events import Listener
 from edge_runtime.inputs import Reader
 from edge_runtime.watch.cursor import Cursor, inode_of, version_of
 from fewbytes.errors import UserError
@@ -63,7 +64,24 @@ class Turn:
         for block in self._reader.blocks(self._source, arrays, c.samples, c.sent, c.is_in_doubt):
             is_in_doubt = self._cursor.is_in_doubt and block.is_blank
             self._update(sent=block.first + len(block.samples), is_in_doubt=is_in_doubt)
-            yield block.samples, self._cursor
+            if self._reader.model.trigger:
+                listener = Listener(self._reader.model, self._cursor.listener)
+                yield self._with_events(listener, listener.hear(block.samples))
+            else:
+                yield block.samples, self._cursor
+
+    def _with_events(self, listener: Listener, events: NDArray[Any]) -> Step:
+        self._update(listener=listener.state(), events=listener.count)
+        return events if len(events) else None, self._cursor
+
+    def _complete(self, *, has_loose_end: bool = False) -> Iterator[Step]:
+        """All that the file holds has been read. An event at the end of a log may yet go on."""
+        if self._reader.model.trigger:
+            listener = Listener(self._reader.model, self._cursor.listener)
+            if listener.is_in_event and self._is_final and not self._cursor.has_grown:
+                yield self._with_events(listener, listener.finish())
+            has_loose_end |= listener.is_in_event
+        yield self._update(is_complete=True, has_loose_end=has_loose_end)
 
     def _excerpt(self, content: bytes) -> File:
         return _Excerpt(self._source, (self._cursor.name,), content=content)

@@ -164,7 +164,7 @@ class EventCutter:
 
     def __init__(self, trigger: Trigger) -> None:
         self._trigger, self.detector = trigger, Detector(trigger)
-        self._held: NDArray[Any] | None = None  # a window of judged instants, and any after it
+        self.held: NDArray[Any] | None = None  # a window of judged instants, and any after it
         self._judged = 0  # instants since the stream began
 
     def feed(self, readings: NDArray[Any]) -> list[tuple[int, NDArray[Any]]]:
@@ -172,18 +172,18 @@ class EventCutter:
         trigger, window = self._trigger, self._trigger.window
         if not len(readings):
             return []
-        before = np.repeat(readings[:1], window, axis=0) if self._held is None else self._held
+        before = np.repeat(readings[:1], window, axis=0) if self.held is None else self.held
         held, events, end = np.concatenate([before, readings]), [], window
         for energy in trigger.energies(held[window - trigger.lag :]).tolist():
             end += trigger.block
             self._judged += trigger.block
             if self.detector.step(energy):
                 events.append((self._judged - window, held[end - window : end].copy()))
-        self._held = held[end - window :].copy()
+        self.held = held[end - window :].copy()
         return events
 
     def finish(self) -> list[tuple[int, NDArray[Any]]]:
         """An event that the stream's end cut short, completed by holding its last instant."""
-        if self._held is None or self.detector.age < 0:
+        if self.held is None or self.detector.age < 0:
             return []
-        return self.feed(np.repeat(self._held[-1:], self._trigger.window, axis=0))[:1]
+        return self.feed(np.repeat(self.held[-1:], self._trigger.window, axis=0))[:1]

@@ -21,6 +21,7 @@ from edge_runtime.spool import Batch, Spool
 from edge_runtime.watch import folder, follow, table, worker
 from edge_runtime.watch.cursor import Cursor, inode_of
 from fewbytes.files.recordings import cut
+from fewbytes.front_ends.trigger import EventCutter, Trigger
 from fewbytes.preparation import Preparation
 from fewbytes.schema import Schema
 
@@ -328,3 +329,17 @@ def test_a_log_at_another_rate_is_refused_whole(watch, capfd):
         (inbox.path / f"{name}.csv").write_bytes(lines(np.c_[step * np.arange(60), X[:60]]))
     assert inbox.scan() == X[:60].reshape(15, 12).tolist()
     assert capfd.readouterr().err.count("slow.csv was recorded at 0.25 times") == 1
+
+
+def test_events_in_a_growing_log_are_cut_once_through_restarts(watch):
+    trigger = Trigger(32, 8, 2, 2, (0, 0, 0), 20, 60, 2, 3, 2)
+    schema = Schema(window=32, events=True, **COLUMNS)
+    reader = Reader(replace(Preparation.of_bytes((32, 3)), reading=schema, trigger=trigger))
+    stream = np.where(np.arange(1500)[:, None] % 100 // 20 == 2, X, 100 + X % 2).astype(np.uint8)
+    watched, text = watch(reader), b"a,b,c\n" + lines(stream)
+    for start, end in pairwise(np.linspace(0, len(text), 40).astype(int)):
+        append(watched.path / "log.csv", text[start:end])
+        watched.scan()
+        watched.restart()
+    events = [window.ravel().tolist() for _, window in EventCutter(trigger).feed(stream)]
+    assert len(events) == 15 and watched.taken == events

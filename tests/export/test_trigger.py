@@ -195,17 +195,15 @@ def beeps(pitches, rng):
 
 
 def test_a_stream_goes_through_firmware_and_a_server_to_the_right_labels(tmp_path, monkeypatch):
-    from train.data.datasets import Dataset, Samples
-    from train.training import fit
+    from train import fit, load_dataset
 
     need("cmake", "arm-none-eabi-gcc", "qemu-system-arm")
-    rng, trigger = np.random.default_rng(0), Trigger(256, 48, 16, 1, (0,), 18, 100, 2, 6, 3)
-    classes, pitches = ("low", "middle", "high"), np.arange(90) % 3
-    windows = np.array([window for _, window in EventCutter(trigger).feed(beeps(pitches, rng))])
-    fleet = fit(Dataset(Samples(windows, pitches), None, classes), d=2, spectrum=64, effort="quick")
-    (profile,), preparation = fleet.profiles, replace(fleet.preparation, trigger=trigger)
-    profile = replace(profile, encoder=replace(profile.encoder, preparation=preparation))
-    fleet = replace(fleet, preparation=preparation, profiles=(profile,))
+    rng, classes = np.random.default_rng(0), ("low", "middle", "high")
+    for take in range(90):
+        (folder := tmp_path / "beeps" / classes[take % 3]).mkdir(parents=True, exist_ok=True)
+        np.save(folder / f"{take}.npy", beeps([take % 3], rng))
+    fleet = fit(load_dataset(tmp_path / "beeps", events=True), d=2, effort="quick")
+    (profile,) = fleet.profiles
 
     device, core = tmp_path / "device", cores.CORES["cortex-m4"]
     export_device(fleet, profile, device, target="cortex-m4")

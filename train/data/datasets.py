@@ -14,10 +14,11 @@ from fewbytes.errors import UserError
 from fewbytes.files.arrays import unfold
 from fewbytes.files.columns import list_names
 from fewbytes.files.listing import TABLES
+from fewbytes.front_ends.trigger import Trigger
 from fewbytes.preparation import Preparation, describe_shape, require_finite
 from fewbytes.sample import KINDS, SampleKind, SampleType, settle_sample_type
 from fewbytes.schema import Schema
-from train.data import copies, splits, windows
+from train.data import copies, events, splits, windows
 from train.data.downloads import locate
 from train.data.labels import Labels, lookalikes, refuse_measurements
 from train.data.readers import read_parts
@@ -37,6 +38,7 @@ class Dataset:
     source: str | None = None  # DIGITS or an absolute path, if it can be read again
     reading: Schema = field(default_factory=Schema)
     notes: tuple[str, ...] = ()  # how the files were understood
+    trigger: Trigger | None = None  # that cut the samples, if they are events
 
     @cached_property
     def sample_type(self) -> SampleType:
@@ -99,6 +101,16 @@ def _labelled(found: LabelledArray, classes: Sequence[str], shape: Sequence[int]
     return Samples(x, Labels.of(found.y, len(x)).numbered(classes))
 
 
+def _for_test(found: LabelledArray, classes: Sequence[str], shape: Sequence[int] | None) -> Samples:
+    """With their groups, over which the harness takes its intervals."""
+    samples = _labelled(found, classes, shape)
+    if found.groups is None or np.size(found.groups) != len(samples):
+        return samples
+    names, groups = np.unique(np.ravel(found.groups), return_inverse=True)
+    named = tuple(map(str, names)) if found.has_named_groups else None
+    return replace(samples, groups=groups, group_names=named)
+
+
 def _grouped(samples: Samples, found: LabelledArray, *, is_cut: bool = False) -> Samples:
     """With their groups. A copy goes with its original, whatever group it was found in."""
     groups = None
@@ -127,6 +139,11 @@ def _held_out(data: Dataset, found: LabelledArray, seed: int) -> Dataset:
     )
     names = None if found.groups is None else np.ravel(found.groups)
     train, test = (Samples(whole.x.compress(on, 0), whole.y.compress(on)) for on in (~held, held))
+    if names is not None:
+        named, groups = np.unique(names[held], return_inverse=True)
+        test = replace(test, groups=groups, group_names=tuple(map(str, named)))
+    elif whole.groups is not None:
+        test = replace(test, groups=whole.groups[held])
     return replace(
         data,
         train=replace(train, groups=None if whole.groups is None else whole.groups[~held]),
@@ -149,7 +166,7 @@ def _untested(
 
 def _with_given_test(data: Dataset, found: LabelledArray) -> Dataset:
     """A test part that the user chose stays as it is, but is named if it repeats the other."""
-    test, notes = _labelled(found, data.classes, data.reading.shape), data.notes
+    test, notes = _for_test(found, data.classes, data.reading.shape), data.notes
     if count := round(len(test) * copies.share_found(test.x, data.train.x)):
         notes += (
             f"{count:,} of the {len(test):,} test samples are copies of training samples, so the "
@@ -192,7 +209,7 @@ def _read(path: Path | None, load: DataLoad) -> Parts:
     if path is None:
         from sklearn.datasets import load_digits
 
-        load.refuse("pictures", "label", "ignore", "columns", "window")
+        load.refuse("pictures", "label", "ignore", "columns", "window", "events")
         digits = load_digits()
         load.set(kind=load.schema.kind or "picture", format="npy")
         parts: Parts = {"train": LabelledArray(digits.images.astype(np.uint8), digits.target)}
@@ -206,9 +223,12 @@ def _read(path: Path | None, load: DataLoad) -> Parts:
         load.refuse("files that are not tables", "sensor")
     for role, part in parts.items():
         if isinstance(part, LabelledArray):
-            parts[role] = replace(part, x=unfold(part.x, load.schema))
-        else:
+            flat = load.schema.events and not load.is_first  # whose shape is then the window's
+            parts[role] = part if flat else replace(part, x=unfold(part.x, load.schema))
+        elif not load.schema.events:
             parts[role] = windows.long_enough(part, load)
+        if load.schema.events:
+            parts[role] = events.as_recordings(parts[role], load)
     return parts
 
 
@@ -221,7 +241,9 @@ def _require_class_labels(part: Part, load: DataLoad) -> None:
 
 
 def _as_tested(part: Part, load: DataLoad) -> LabelledArray:
-    return part if isinstance(part, LabelledArray) else windows.testing_windows(part, load)
+    if isinstance(part, LabelledArray):
+        return part
+    return windows.testing_windows(events.cut_events(part, load), load)
 
 
 def _groups_of(part: Part) -> NDArray[Any] | None:
@@ -297,17 +319,22 @@ def _load(
             data = _held_out(data, train, seed)
     else:
         train, held = windows.hold_out(train, load, seed) if hold_out else (train, [])
-        data = _untested(windows.training_windows(train, load), load.schema.shape, is_cut=True)
+        found = windows.training_windows(events.cut_events(train, load), load)
+        data = _untested(found, load.schema.shape, is_cut=True)
         if held:
-            tested = _labelled(_as_tested(held, load), data.classes, data.reading.shape)
+            tested = _for_test(_as_tested(held, load), data.classes, data.reading.shape)
             data = replace(data, test=tested)
     reading = replace(load.schema, shape=data.reading.shape, held_out=hold_out).settled()
     if data.test:
         reading = replace(reading, test_digest=copies.digest(data.test.x))
     source = DIGITS if path is None else str(path.resolve())
-    data = replace(data, source=source, reading=reading, notes=(*load.notes, *data.notes))
+    data = replace(
+        data, source=source, reading=reading, notes=(*load.notes, *data.notes), trigger=load.trigger
+    )
     if test_path:
-        load = DataLoad(str(test_path), data.reading, ("test",), load.progress)
+        load = DataLoad(
+            str(test_path), data.reading, ("test",), load.progress, trigger=load.trigger
+        )
         test = _read(test_path, load)["test"]
     return _with_test_part(data, _groups_of(parts["train"]), test, load) if test else data
 
@@ -327,6 +354,7 @@ def load_dataset(
     group: str | int | None = None,
     sensor: str | None = None,
     kind: SampleKind | None = None,
+    events: bool = False,
     seed: int = 0,
     progress: bool = False,
 ) -> Dataset:
@@ -337,6 +365,8 @@ def load_dataset(
 
     if any(count is not None and count < 1 for count in (window, stride)):
         raise UserError("The window and the stride count readings; give 1 or more.")
+    if stride and events:
+        raise UserError("With --events a trigger decides where windows start; leave out --stride.")
     if stride and not window:
         raise UserError("--stride is the step between windows; give --window too.")
     if order and (order not in ("rows", "columns") or not shape):
@@ -355,6 +385,7 @@ def load_dataset(
         group=None if group is None else str(group),
         sensor=sensor,
         kind=_checked_kind(kind),
+        events=events,
     )
     tested = None if test is None else locate(test)
     wanted = ("train", "test") if test is None else ("train",)
@@ -391,15 +422,19 @@ def read_again(
         load, part = DataLoad("The data", reading), LabelledArray(_as_array(source[0]), source[1])
     else:
         path = None if source == DIGITS else locate(source)
-        load = DataLoad(str(source), reading, (role if seed is None else "train",))
+        load = DataLoad(
+            str(source), reading, (role if seed is None else "train",), trigger=preparation.trigger
+        )
         if seed is not None:
             data = _load(path, load, seed, hold_out=reading.held_out)
             if not (samples := data.train if role == "train" else data.test):
                 raise UserError(f"Nothing of {source} is held out; give test samples of their own.")
             return replace(samples, y=Labels([*data.classes], samples.y).numbered(classes))
         part = _with_useful_groups(next(iter(_read(path, load).values())), load)
+        if role == "train" and not isinstance(part, LabelledArray):
+            part = events.cut_events(part, load)
     if role == "test":
-        return _labelled(_as_tested(part, load), classes, shape)
+        return _for_test(_as_tested(part, load), classes, shape)
     if isinstance(part, LabelledArray):
         samples = _grouped(_labelled(part, classes, shape), part)
         if not without:

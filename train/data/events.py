@@ -1,6 +1,7 @@
 """Recordings that hold one event each: a trigger for them, and the window that it cuts of each."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,8 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
+from fewbytes.files.columns import list_names
 from fewbytes.front_ends.spectrum import logarithm
 from fewbytes.front_ends.trigger import MAX_BLOCK_READINGS, Detector, Trigger
+from train.data.labels import Labels
+from train.data.readers.load import DataLoad, LabelledArray, Part, Recording
 
 Readings = NDArray[Any]  # [time, channels]
 
@@ -122,4 +126,62 @@ def cut_event(trigger: Trigger, readings: Readings) -> tuple[Readings, bool]:
         end = int(np.argmax(own)) + blocks * 2 // 3
         if len(own) >= blocks:  # wholly within the recording
             end = min(max(end, blocks), len(own))
-    return padded[end * block : end * block + window], bool(ends)
+    return padded[end * block : end * block + window].copy(), bool(ends)
+
+
+def as_recordings(part: Part, load: DataLoad) -> list[Recording]:
+    """An array's samples are recordings too, if they have time first."""
+    if not isinstance(part, LabelledArray):
+        return part
+    if load.schema.kind in ("picture", "features") or part.x.ndim not in (2, 3):
+        raise UserError(f"{load.path} holds no signals, so it has no --events; leave that out.")
+    x, labels = part.x.reshape(*part.x.shape[:2], -1), Labels.of(part.y, len(part.x))
+    groups = [None] * len(x) if part.groups is None else np.ravel(part.groups).astype(str).tolist()
+    return [
+        Recording(readings, labels.names[index], group)
+        for readings, index, group in zip(x, labels.index, groups, strict=True)
+    ]
+
+
+def cut_events(recordings: list[Recording], load: DataLoad) -> list[Recording]:
+    """Each as its one window. The first recordings to come here decide the trigger."""
+    if not load.schema.events:
+        return recordings
+    recordings = [recording for recording in recordings if len(recording.readings)]
+    for recording in recordings:
+        if not np.isfinite(recording.readings).all():
+            raise UserError(
+                f"A recording of class {recording.label!r} in {load.path} holds NaN or infinity; "
+                "drop it, or fill the gap."
+            )
+    if is_first := load.trigger is None:
+        load.trigger = choose_trigger([r.readings for r in recordings], load.schema.window)
+        load.schema = replace(load.schema, window=load.trigger.window, shape=())
+    trigger, channels = load.trigger, {recording.readings.shape[1] for recording in recordings}
+    if channels != {len(trigger.shifts)}:
+        raise UserError(
+            f"{load.path} has recordings of {max(channels)} channels, and the trigger takes "
+            f"{len(trigger.shifts)}; give recordings like the training data's."
+        )
+    cuts = [cut_event(trigger, recording.readings) for recording in recordings]
+    if is_first:
+        missed = Counter(
+            r.label for r, (_, found) in zip(recordings, cuts, strict=True) if not found
+        )
+        load.notes += _describe(trigger, load.schema.rate_hz, missed)
+    return [replace(r, readings=x) for r, (x, _) in zip(recordings, cuts, strict=True)]
+
+
+def _describe(trigger: Trigger, rate_hz: float | None, missed: Counter[str]) -> list[str]:
+    duration = f" ({1000 * trigger.window / rate_hz:.4g} ms)" if rate_hz else ""
+    notes = [
+        f"Each recording is one event. A trigger cuts {trigger.window:,} readings{duration} of it, "
+        f"from {trigger.pre_roll:,} before it fires."
+    ]
+    if missed:
+        counts = list_names([f"{name!r} ({count:,})" for name, count in missed.most_common()])
+        notes.append(
+            f"It finds nothing in {missed.total():,} training recordings, for which a device would "
+            f"send nothing: {counts}. They are trained on all the same."
+        )
+    return notes

@@ -20,7 +20,7 @@ READING_OPTIONS: tuple[str, ...] = (
     "shape",
     "order",
 )
-READING_OPTIONS += ("names", "group", "sensor", "kind")
+READING_OPTIONS += ("names", "group", "sensor", "kind", "events")
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -76,6 +76,11 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     add("--ignore", **lists, help="columns or keys to leave out")  # type: ignore[arg-type]
     add("--columns", **lists, help="the only columns to use")  # type: ignore[arg-type]
     add("--window", type=_readings, metavar="N", help="cut recordings into samples of N readings")
+    add(
+        "--events",
+        action="store_true",
+        help="each recording is one event, of any length; the device then finds them in its stream",
+    )
     add(
         "--stride",
         type=_readings,

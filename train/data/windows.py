@@ -59,12 +59,16 @@ def _groups(recordings: list[Recording]) -> NDArray[np.int64]:
     return np.unique([str(r.group) for r in recordings], return_inverse=True)[1][first]
 
 
-def _are_alone(recordings: list[Recording], groups: NDArray[np.int64]) -> list[bool]:
+def _are_alone(
+    recordings: list[Recording], groups: NDArray[np.int64], load: DataLoad
+) -> list[bool]:
     """Whether each is its class's only recording, which has to be cut to test that class."""
     own: dict[str, set[int]] = {}
     for recording, group in zip(recordings, groups.tolist(), strict=True):
         own.setdefault(recording.label, set()).add(group)
-    return [r.group is None and len(own[r.label]) == 1 for r in recordings]
+    return [
+        not load.schema.events and r.group is None and len(own[r.label]) == 1 for r in recordings
+    ]
 
 
 def hold_out(
@@ -74,7 +78,7 @@ def hold_out(
     window, groups = load.schema.window or 1, _groups(recordings)
     y = np.unique([recording.label for recording in recordings], return_inverse=True)[1]
     held = splits.held_out(y, seed, groups, np.array([len(r.readings) for r in recordings]))
-    are_alone = _are_alone(recordings, groups)
+    are_alone = _are_alone(recordings, groups, load)
     train, test = [], []
     for recording, is_held, is_alone in zip(recordings, held, are_alone, strict=True):
         readings = recording.readings
@@ -118,7 +122,7 @@ def without_test(
 
 
 def _windows(
-    recordings: list[Recording], window: int, stride: int, groups: NDArray[np.int64] | None = None
+    recordings: list[Recording], window: int, stride: int, groups: NDArray[Any]
 ) -> LabelledArray:
     views = [cut(recording.readings, window, stride) for recording in recordings]
     counts, channels = [len(view) for view in views], views[0].shape[2]
@@ -128,14 +132,15 @@ def _windows(
     shape = [size for size in (window, channels) if size > 1] or [1]
     labels = Labels.of([recording.label for recording in recordings], len(recordings))
     y = Labels(labels.names, labels.index.repeat(counts))
-    return LabelledArray(
-        x.reshape(len(x), *shape), y, None if groups is None else groups.repeat(counts)
-    )
+    return LabelledArray(x.reshape(len(x), *shape), y, groups.repeat(counts))
 
 
 def testing_windows(recordings: list[Recording], load: DataLoad) -> LabelledArray:
     """As a device cuts them."""
-    return _windows(recordings, load.schema.window or 1, load.schema.step)
+    is_named = recordings[0].group is not None
+    groups = np.array([r.group if is_named else at for at, r in enumerate(recordings)])
+    found = _windows(recordings, load.schema.window or 1, load.schema.step, groups)
+    return replace(found, has_named_groups=is_named)
 
 
 def _blocks(recording: Recording, window: int, stride: int) -> list[Recording]:
@@ -163,7 +168,7 @@ def training_windows(recordings: list[Recording], load: DataLoad) -> LabelledArr
         stride = max(1, window // overlap)
     groups, blocks, block_groups = _groups(recordings), [], []
     for recording, group, is_alone in zip(
-        recordings, groups, _are_alone(recordings, groups), strict=True
+        recordings, groups, _are_alone(recordings, groups, load), strict=True
     ):
         own = _blocks(recording, window, stride) if is_alone else [recording]
         blocks += own

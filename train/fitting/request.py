@@ -101,9 +101,7 @@ def new_request(
 ) -> Request:
     """With a preparation of its own. A raw profile or a CNN gets a front end only if asked."""
     plain = choose_preparation(data.train.x, settings.spectrum)
-    plain = replace(plain, reading=data.reading, trigger=getattr(data, "trigger", None)).settled(
-        data.train.x
-    )
+    plain = replace(plain, reading=data.reading, trigger=data.trigger).settled(data.train.x)
     folds = None
     if _chooses_front_end(plain, settings, wants_raw):
         empty = np.empty((0, 0), np.uint8)

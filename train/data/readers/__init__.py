@@ -40,7 +40,7 @@ def _read_file(file: File, load: DataLoad) -> Parts:
     if kind == "npy":
         return arrays.read_npy(file, load)
     if kind in (*TABLES, None):
-        is_named = schema.window and schema.width and schema.label_at is None
+        is_named = schema.has_recordings and schema.width and schema.label_at is None
         if (
             is_named
             and not beside(file, LABEL_WORDS, load)

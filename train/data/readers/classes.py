@@ -112,7 +112,7 @@ def _from_file_names(found: ByRole, load: DataLoad) -> ByRole | None:
     files = [entry.file for entries in named.values() for entry in entries if entry.label]
     labels = _labels(named)
     if len(labels) < (2 if load.is_first else 1) or (
-        files[0].kind == "npy" and not load.schema.window
+        files[0].kind == "npy" and not load.schema.has_recordings
     ):
         return None
     if files[0].kind == "picture" and len(labels) == len(files) and load.is_first:

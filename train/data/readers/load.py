@@ -12,6 +12,7 @@ from tqdm import tqdm
 from fewbytes.errors import UserError
 from fewbytes.files.arrays import MAX_READINGS
 from fewbytes.files.listing import File
+from fewbytes.front_ends.trigger import Trigger
 from fewbytes.projection import MAX_FEATURES
 from fewbytes.schema import Schema
 from train.data.labels import Labels, join_labels
@@ -50,6 +51,7 @@ class LabelledArray:
     y: ArrayLike | Labels
     groups: ArrayLike | None = None  # who or what made each sample, by name or number
     in_time: NDArray[np.int64] | None = None  # of a time-stamped log: its rows in the order of time
+    has_named_groups: bool = True  # or else they are only the recordings that windows came from
 
     @classmethod
     def of(cls, x: NDArray[Any], entries: list[Labelled]) -> "LabelledArray":
@@ -101,6 +103,7 @@ class DataLoad:
     clock_unit_s: float | None = None  # if the tables' clock says
     is_log: bool = False  # whether a table's rows turned out to be moments, with no window given
     is_label_used: bool = False  # whether --label has found its meaning in a list of files
+    trigger: Trigger | None = None  # once it is chosen, if recordings are events
     folders: dict[str, list[File]] = field(default_factory=dict)  # the files in each
 
     def set(self, **found: Any) -> None:

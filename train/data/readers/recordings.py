@@ -172,7 +172,7 @@ def settle_recordings(
     if is_new and load.format in TABLES:
         recordings = columns.without_constants(recordings, load)
     recordings = _at_one_rate(_captures(recordings, load, is_new), load, is_new)
-    if load.schema.window:
+    if load.schema.window or load.schema.events:
         return recordings
     if load.is_first:
         return _settle_window(recordings, load)
@@ -197,7 +197,7 @@ def read_recordings(by_role: ByRole, load: DataLoad) -> Parts:
     parts: Parts = {}
     for role, entries in by_role.items():
         files = [entry.file for entry in entries]
-        if files[0].kind == "npy" and not load.schema.window:
+        if files[0].kind == "npy" and not load.schema.has_recordings:
             load.refuse("a sample in each file", "label", "ignore", "columns")
             parts[role] = _read_samples(entries)
             continue

@@ -38,12 +38,12 @@ def _are_captures(labels: Labels, breaks: list[int]) -> bool:
 
 def _read_table(file: File, load: DataLoad) -> LabelledArray | list[Recording]:
     labels_file = beside(file, LABEL_WORDS, load) if load.schema.label_at is None else None
-    table = open_table(file, load.schema, is_capture=bool(load.schema.window) and not labels_file)
+    table = open_table(file, load.schema, is_capture=load.schema.has_recordings and not labels_file)
     is_new = not load.schema.width
     if is_new and not load.schema.label and label_columns(table.header):
         labels_file = None
     if is_new:
-        columns.choose([table], load, has_label=not labels_file, is_log=bool(load.schema.window))
+        columns.choose([table], load, has_label=not labels_file, is_log=load.schema.has_recordings)
     reader = TableReader(table, load, has_label=not labels_file)
     if reader.label_at is None and not labels_file:
         raise UserError(f"{file.path} has no label column; give it the training data's.")
@@ -63,7 +63,7 @@ def _read_table(file: File, load: DataLoad) -> LabelledArray | list[Recording]:
         names, index = np.unique(read_list(groups_file, len(x)), return_inverse=True)
         groups = Labels([*map(str, names)], index)
     load.is_log |= is_new and bool(breaks) and _are_captures(labels, breaks)
-    if load.schema.window or load.is_log:
+    if load.schema.has_recordings or load.is_log:
         return [*reader.runs(content, labels, groups)]
     who = np.array(groups.names)[groups.index] if groups else None
     return LabelledArray(x, labels, who, time_order(table, reader.clocks, len(x)))
