@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from train.data.datasets import Arrays, Dataset, from_arrays, load_dataset
+from train.data.datasets import Arrays, Dataset, load_dataset
 
 
 def _ecg(root: Path, name: str) -> Dataset:
@@ -32,16 +32,21 @@ def unaligned_gestures(count: int, seed: int) -> Arrays:
     return (x + rng.normal(0, 0.8, x.shape)).astype(np.float32), y
 
 
-def _gestures(root: Path, seed: int) -> Dataset:
-    return from_arrays(*unaligned_gestures(200, 2 * seed), unaligned_gestures(1000, 2 * seed + 1))
+Loader = Callable[[Path, int], Dataset]  # from the data's folder and a seed
 
-
-LOADERS: dict[str, Callable[[Path, int], Dataset]] = {
+LOADERS: dict[str, Loader] = {
     "yaleb": lambda root, seed: load_dataset(root / "yaleb/YaleB_32x32.mat", seed=seed),
     "mnist": lambda root, seed: load_dataset(root / "mnist"),
     "optdigits": lambda root, seed: load_dataset(root / "optdigits"),
-    "ecg200": lambda root, seed: _ecg(root, "ECG200"),
-    "twoleadecg": lambda root, seed: _ecg(root, "TwoLeadECG"),
-    "bearing": lambda root, seed: load_dataset(root / "bearing", window=512),
-    "unaligned": _gestures,
+}
+SIGNALS: dict[str, tuple[Loader, int]] = {  # each with its payload bytes
+    "activity": (lambda root, seed: load_dataset(root / "activity.npz"), 7),
+    "keywords": (
+        lambda root, seed: load_dataset(root / "keywords", names="{group}_*", events=True),
+        7,
+    ),
+    "bearing": (lambda root, seed: load_dataset(root / "bearing", window=512), 4),
+    "gestures": (lambda root, seed: load_dataset(root / "gestures", window=208), 4),
+    "ecg200": (lambda root, seed: _ecg(root, "ECG200"), 7),
+    "twoleadecg": (lambda root, seed: _ecg(root, "TwoLeadECG"), 7),
 }

@@ -337,7 +337,7 @@ def test_events_in_a_growing_log_are_cut_once_through_restarts(watch):
     reader = Reader(replace(Preparation.of_bytes((32, 3)), reading=schema, trigger=trigger))
     stream = np.where(np.arange(1500)[:, None] % 100 // 20 == 2, X, 100 + X % 2).astype(np.uint8)
     watched, text = watch(reader), b"a,b,c\n" + lines(stream)
-    for start, end in pairwise(np.linspace(0, len(text), 40).astype(int)):
+    for start, end in pairwise([0, *np.linspace(6, len(text), 40).astype(int)]):
         append(watched.path / "log.csv", text[start:end])
         watched.scan()
         watched.restart()
