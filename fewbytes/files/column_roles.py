@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
-from fewbytes.files.lines import hides_numbers, is_moment, is_number, plain, to_number
+from fewbytes.files.lines import hides_numbers, is_moment, is_number, lazily, plain, to_number
 from fewbytes.files.listing import words
 from fewbytes.files.table_layout import Table
 
@@ -16,30 +16,35 @@ Trend = Literal["constant", "epoch", "count", "fixed", "steady", "rising"]
 BOOKKEEPING: tuple[Role, ...] = ("clock", "counter", "id")
 
 _UNIT = r"(s|secs?|seconds|[muµn]s|millis|micros|utc|unix|iso|local)"
-_is_clock = re.compile(rf"(time_?stamp|date_?time|date|time|unix_?time)(_?{_UNIT})?").fullmatch
-_is_interval = re.compile(rf"(dt|delta_?t(ime)?|interval)(_{_UNIT})?|delta_{_UNIT}").fullmatch
-_is_key = re.compile(r"(sample_|row_)?(id|index)|unnamed|file_?(name|path)").fullmatch
-_says_time = re.compile(
-    rf"time|stamp|elapsed|clock|zeit|temps|tiempo|(^|_)(ts?|ticks?|epoch|date|{_UNIT})($|_)"
-).search
-_says_count = re.compile(
-    r"^(n|no|nr|i|row|sample|frame|count|)$|(^|_)(seq\w*|packet|pkt|counter|idx|index)($|_)"
-).search
+_is_clock = lazily("fullmatch", rf"(time_?stamp|date_?time|date|time|unix_?time)(_?{_UNIT})?")
+_is_interval = lazily("fullmatch", rf"(dt|delta_?t(ime)?|interval)(_{_UNIT})?|delta_{_UNIT}")
+_is_key = lazily("fullmatch", r"(sample_|row_)?(id|index)|unnamed|file_?(name|path)")
+_says_time = lazily(
+    "search",
+    rf"time|stamp|elapsed|clock|zeit|temps|tiempo|(^|_)(ts?|ticks?|epoch|date|{_UNIT})($|_)",
+)
+_says_count = lazily(
+    "search",
+    r"^(n|no|nr|i|row|sample|frame|count|)$|(^|_)(seq\w*|packet|pkt|counter|idx|index)($|_)",
+)
 _SUFFIX = r"(_?(id|no|nr|num|number|name|index))?"
-says_who = re.compile(
-    rf"(user|subject|participant|person|speaker|volunteer|wearer|patient){_SUFFIX}"
-).fullmatch
-_says_id = re.compile(
+says_who = lazily(
+    "fullmatch", rf"(user|subject|participant|person|speaker|volunteer|wearer|patient){_SUFFIX}"
+)
+_says_id = lazily(
+    "fullmatch",
     rf"(session|trial|run|recording|take|rep(etition)?|device|fold|series|exp(eriment)?){_SUFFIX}|"
-    r".*_id"
-).fullmatch
-says_label = re.compile(
-    rf"(class(es)?|labels?|target|category|activity|gesture){_SUFFIX}|.*_label|label_.*"
-).fullmatch
-_says_reading = re.compile(
+    r".*_id",
+)
+says_label = lazily(
+    "fullmatch",
+    rf"(class(es)?|labels?|target|category|activity|gesture){_SUFFIX}|.*_label|label_.*",
+)
+_says_reading = lazily(
+    "search",
     r"(^|_)([agm]?[xyz]|acc\w*|gyr\w*|mag\w*|temp(erature)?|hum\w*|pres\w*|gas|ohms?|volt\w*|"
-    r"current|power|energy|speed|load|dist\w*|alt\w*|angle|level|weight|force|value)($|_)"
-).search
+    r"current|power|energy|speed|load|dist\w*|alt\w*|angle|level|weight|force|value)($|_)",
+)
 
 
 def spoken(name: str) -> str:

@@ -6,10 +6,11 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TextIO
+from functools import cache
+from typing import Any, TextIO
 
 from fewbytes.errors import UserError
 from fewbytes.files.listing import File
@@ -18,6 +19,13 @@ Row = list[str]
 MAX_LINE_CHARACTERS = 1 << 24
 WITNESSES = 12  # rows that are looked at cell by cell
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "-nan", "inf", "-inf", "null", "none", "?"))
+
+
+def lazily(method: str, pattern: str) -> Callable[[str], Any]:
+    """A pattern's method. Compiling them all would take a tenth of a device's start."""
+    compiled = cache(lambda: getattr(re.compile(pattern), method))
+    return lambda text: compiled()(text)
+
 
 _DAY = r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|(?:\w{3},? )?(?:\d\d?[ -])?[A-Z][a-z]{2}[ -]+\d{1,4},?)"
 _TIME = r"\d\d?:\d\d(?::\d\d)?(?:[.:]\d+|,\d{3}(?=[] ]|$))?(?: ?[AP]M|Z| UTC|[+-]\d\d:?\d\d)?"
@@ -30,23 +38,25 @@ _UNIT = (
 _WORD, _BETWEEN = r"[^\W\d][\w./^%°-]*", r"""\s,;:=|()\[\]{}<>*#!"'"""
 _NAME = rf"{_WORD}(?: {_WORD}){{0,3}}(?: ?[(\[][^\d\s)\]-][^)\]]{{0,12}}[)\]])?"
 # Each cell's name, and then the cell: as a time stamp, as a number or as a word.
-_tokens = re.compile(
+_tokens = lazily(
+    "findall",
     rf"""(?:({_NAME})["']?\s*[:=][\s"'(\[{{]*)*"""
     rf"(?:(?:({_MOMENT})|({_NUMBER})(?: ?(?:{_UNIT})(?!\s*[:=]))?)"
-    rf"(?![^{_BETWEEN}])|([^{_BETWEEN}]+))"
-).findall
+    rf"(?![^{_BETWEEN}])|([^{_BETWEEN}]+))",
+)
 _NOISE = re.compile(r"^b(?=')|\\[rn]|->")  # Python's bytes, and the Arduino IDE's arrow
-_STAMP = re.compile(rf"\s*\[?({_MOMENT})[\]\s>:,-]*")
+_stamp = lazily("match", rf"\s*\[?({_MOMENT})[\]\s>:,-]*")
 _END_MARK = re.compile(r"(?m);[ \t]*$")
-_has_mark = re.compile(rf"[][(){{}}<>:=;]|{_MOMENT}|^b'").search
-_is_formatted = re.compile(r"\([\d.,]+\)|[+−-]?\d{1,3}([\s,.']\d{3})+([.,]\d+)?").fullmatch
+_has_mark = lazily("search", rf"[][(){{}}<>:=;]|{_MOMENT}|^b'")
+_is_formatted = lazily("fullmatch", r"\([\d.,]+\)|[+−-]?\d{1,3}([\s,.']\d{3})+([.,]\d+)?")
 is_number = re.compile(r"[+−-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+−-]?\d+)?", re.ASCII).fullmatch
-is_moment = re.compile(
+is_moment = lazily(
+    "fullmatch",
     rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}([T ]\d+:[\d:.,]*( ?[A-Z]+| ?[+-]\d\d:?\d\d)*)?|"
-    rf"(?:{_MOMENT})(,\d+)?"
-).fullmatch
+    rf"(?:{_MOMENT})(,\d+)?",
+)
 # As a sketch prints between two captures: nothing, or dashes.
-is_divider = re.compile(rf"(\[?(?:{_MOMENT})\]? *->)?[-=*_,;|\s]*").fullmatch
+is_divider = lazily("fullmatch", rf"(\[?(?:{_MOMENT})\]? *->)?[-=*_,;|\s]*")
 
 codecs.register_error(  # what is not UTF-8 is taken for Windows' Western code page
     "cp1252",
@@ -95,7 +105,7 @@ class Dialect:
 
     def tokens(self, line: str) -> list[tuple[str, str, str, str]]:
         line = _NOISE.sub(" ", line)
-        return _tokens(re.sub(r"(?<=\d),(?=\d)", ".", line) if self.has_commas else line)
+        return [*_tokens(re.sub(r"(?<=\d),(?=\d)", ".", line) if self.has_commas else line)]
 
     def _unwrap(self, line: str) -> Row:
         if is_divider(line):
@@ -105,7 +115,7 @@ class Dialect:
             is_alike = names == self.names or not (any(names) or any(self.names))
             cells = map("".join, zip(moments, numbers, words, strict=True))
             return [*cells] if is_alike else [line.strip()]
-        stamp = _STAMP.match(line)
+        stamp = _stamp(line)
         rest = line[stamp.end() if stamp else 0 :].strip()
         titles = re.split(r"[,;\t|]" if re.search(r"[,;\t|]", rest) else " +", rest)
         return [""] * bool(stamp) + [title.strip(" \"'") for title in titles]

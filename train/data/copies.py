@@ -55,8 +55,10 @@ def first_copies(x: NDArray[Any]) -> NDArray[np.int64] | None:
     ordered = np.sort(prints)
     if (ordered[1:] != ordered[:-1]).all() or is_coarse(x):
         return None
-    _, first, copy = np.unique(prints, return_index=True, return_inverse=True)
-    return np.asarray(first[copy])
+    order, first = np.argsort(prints), np.empty(len(x), np.int64)  # a stable sort is far slower
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+    first[order] = np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(x)))
+    return first
 
 
 def first_recordings(recordings: Sequence[NDArray[Any]]) -> NDArray[np.int64]:
