@@ -26,7 +26,7 @@ from train.data.readers.time_order import time_order
 _LEAST_CAPTURE = 8  # rows
 
 
-def _are_captures(labels: Labels, breaks: list[int]) -> bool:
+def _are_captures(labels: Labels, breaks: Sequence[int]) -> bool:
     """Whether blank lines divide the rows into many runs of one label, most of one length."""
     lengths = np.diff(np.unique([0, *breaks, len(labels.index)]))
     usual = np.median(lengths)
