@@ -49,7 +49,7 @@ def _found(trigger: Trigger, words: list[NDArray[Any]], noise: NDArray[Any]) -> 
     first = np.array([start for start, _ in EventCutter(trigger).feed(readings)])[:, None]
     peaks = starts + [np.abs(word.astype(int)).argmax() for word in words]
     holds_peak = (first <= peaks) & (peaks < first + trigger.window)
-    is_within = (starts <= first + trigger.pre_roll) & (first < starts + [*map(len, words)])
+    is_within = (starts <= first + trigger.pre_roll) & (first < np.add(starts, [*map(len, words)]))
     once = holds_peak.any(axis=0) & (is_within.sum(axis=0) <= 1)
     return 100 * float(once.mean()), float((~is_within.any(axis=1)).sum())
 
