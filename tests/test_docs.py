@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from sklearn.datasets import load_digits
 
 from server_runtime.process import server_process
 from tests.data_files import written
@@ -94,7 +95,9 @@ def test_the_tutorial(terminal):
         if module := OURS.search(command):
             said[module[1]] = done
     assert blocks(TUTORIAL, "text")[1] in said["train"].stderr
-    assert said["edge_runtime"].stdout == said["edge_runtime.gateway"].stdout == "worn\n" * 31
+    assert (
+        said["edge_runtime"].stdout == said["edge_runtime.gateway"].stdout == "open\nstop\nclose\n"
+    )
     assert Path("fleet/report.html").exists() and Path("bootfs/fewbytes/bundle.tar").exists()
 
 
@@ -106,6 +109,17 @@ def test_the_readme(terminal):
         terminal.run(command.replace(".venv/bin/python", "python"))
 
 
+def test_the_references_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for example in blocks(ROOT / "docs/reference.md", "python"):
+        exec(example, names)
+    x, y = load_digits(return_X_y=True)
+    assert names["pipeline"].score(x[1000:], y[1000:]) > 0.85
+    assert names["baselines"] and len(names["answers"]) == 2
+    assert Path("fleet/device/d6/device.json").exists() and Path("report.html").exists()
+
+
 @cache
 def options_of(module):
     command = [sys.executable, "-m", module, "--help"]
@@ -113,11 +127,17 @@ def options_of(module):
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page",
+    [*sorted(ROOT.glob("*.md")), ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))],
+    ids=lambda p: p.name,
 )
 def test_a_page_names_only_options_and_files_that_exist(page):
     text = re.sub(r"\\\n", " ", page.read_text(encoding="utf-8"))
     for module, arguments in re.findall(rf"{OURS.pattern}([^`|&;#\n]*)", text):
         assert set(re.findall(r"(?<= )--[\w-]+", arguments)) <= options_of(module.rstrip("."))
-    for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text):
-        assert (page.parent / link).exists(), link
+    for link, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+        assert (target := page.parent / link if link else page).exists(), link
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert anchor in anchors, f"{link}#{anchor}"

@@ -1,5 +1,3 @@
-import re
-from pathlib import Path
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -27,13 +25,3 @@ def test_it_stands_where_pca_stood(tmp_path):
     scaled = pipeline[0].transform(x)
     served = load_fleet(tmp_path / "fleet").predict(scaled)
     np.testing.assert_array_equal(served.astype(int), step.predict(scaled))
-
-
-def test_the_library_pages_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs/library.md").read_text(encoding="utf-8")
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, names)
-    assert names["pipeline"].score(names["x"][1000:], names["y"][1000:]) > 0.85
-    assert (tmp_path / "firmware/device.json").exists()

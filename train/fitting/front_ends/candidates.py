@@ -23,6 +23,7 @@ Bytes = NDArray[np.uint8]  # [n, time, channels]
 Chain = tuple[tuple[FrontEnd, ...], Callable[[Bytes], Bytes]]  # and its step from the base's bytes
 Finish = Callable[[Bytes, NDArray[np.int64], float], Chain]  # from bytes, classes and an effort
 
+_MOST_MEL_CHANNELS = 4  # the bands of more would be too many inputs for a learned filter
 _RELATIVE_SPAN = 100  # 50 dB
 _KERNEL_COUNTS = (24, 96)
 
@@ -86,7 +87,8 @@ def _spectra(
             yield Candidate("spectrum", _base(plain, scaling, coarse))
         if not is_sound:
             return
-        if not (mel := mel_spectrogram(windows, scaling, plain.sample_type.rate_hz)):
+        mel = mel_spectrogram(windows, scaling, plain.sample_type.rate_hz)
+        if not mel or channels > _MOST_MEL_CHANNELS:
             yield Candidate("spectrum", usual, partial(_with_relative, usual, channels))
             return
         base = _base(plain, scaling, mel)

@@ -14,8 +14,8 @@ from train.fitting.torch_setup import best_device, set_up_for_steps
 
 BATCH = 128
 _RATE, _DECAY, _DROPOUT, _LABEL_SMOOTHING = 0.015, 0.05, 0.1, 0.1
-_STEPS, _AT_SAMPLES, _LEAST_STEPS = 6000, 30_000, 60  # of a normal effort
-_FILTERS, _TAPS, _POSITIONS = 32, 5, 24
+_STEPS, _AT_SAMPLES, _LEAST_STEPS = 8000, 30_000, 60  # of a normal effort
+_FILTERS, _NARROW, _POSITIONS = 32, 24, 24
 _PACE, _DELAY, _PITCH_BANDS, _TILT_STEPS, _MASK = 0.1, 0.05, 0.5, 5, 0.08
 _HIDDEN = 128
 _CALIBRATION_SAMPLES = 2048
@@ -28,12 +28,17 @@ class Layer(NamedTuple):
     stride: int
 
 
-def _layers(time: int, channels: int) -> list[Layer]:
-    """The first strides so far that the second has a few dozen positions."""
-    stride = max(1, min(round(time / _POSITIONS), MAX_INPUTS // channels // 2))
-    first = Layer(_FILTERS, min(max(_TAPS, 2 * stride), MAX_INPUTS // channels), stride)
-    positions = (time - first.taps) // stride + 1
-    return [first, Layer(_FILTERS, min(_TAPS, positions // 2), 1)]
+def _layers(time: int, channels: int, is_spectrum: bool) -> list[Layer]:
+    """One layer strides so far that the last has a few dozen positions."""
+    layers = []
+    if is_spectrum and time >= _POSITIONS:
+        layers.append(Layer(_NARROW, min(3, MAX_INPUTS // channels), 1))
+        time, channels = time - layers[0].taps + 1, _NARROW
+    most_taps = MAX_INPUTS // channels
+    stride = max(1, min(round(time / _POSITIONS + 0.1), most_taps // 2))
+    middle = Layer(_NARROW if layers else _FILTERS, min(max(5, 2 * stride), most_taps), stride)
+    positions = (time - middle.taps) // stride + 1
+    return [*layers, middle, Layer(_FILTERS, min(7 if layers else 5, positions // 2), 1)]
 
 
 class _Network(nn.Module):
@@ -144,7 +149,7 @@ def train_filters(
 ) -> LearnedFilters:
     """For bytes [n, time, channels] and their classes."""
     device, (_, time, channels) = best_device(), x.shape
-    layers = _layers(time, channels)
+    layers = _layers(time, channels, bool(spectral_variety))
     steps = max(_LEAST_STEPS, round(share * _STEPS * min(1.5, (len(x) / _AT_SAMPLES) ** 0.75)))
     with set_up_for_steps(BATCH, time * channels, _HIDDEN):
         torch.manual_seed(seed)
