@@ -136,7 +136,8 @@ def test_a_page_names_only_options_and_files_that_exist(page):
     for module, arguments in re.findall(rf"{OURS.pattern}([^`|&;#\n]*)", text):
         assert set(re.findall(r"(?<= )--[\w-]+", arguments)) <= options_of(module.rstrip("."))
     for link, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
-        assert (target := page.parent / link if link else page).exists(), link
+        target = page.parent / link if link else page
+        assert target.exists(), link
         if anchor:
             titles = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
             anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
