@@ -21,6 +21,7 @@ class Schema:
     sensor: str | None = None  # whose file is read, of an export that has one for each
     kind: SampleKind | None = None  # if the user or the files' format says
     events: bool = False  # each recording is one event, whose window a trigger cuts
+    continuous: bool = False  # blank lines divide no log into captures, however regular they are
 
     # What was found in the training data.
     is_settled: bool = False  # whether it has been read

@@ -33,20 +33,13 @@ def _one(keys: list[str], names: set[str], path: str, cure: str) -> str:
 
 def sample_keys(shapes: Shapes, schema: Schema, path: str) -> dict[str, str]:
     """The key of the samples of each part: train, validation or test."""
-    keys = [
-        key
-        for key, shape in shapes.items()
-        if key not in (schema.label, schema.group, *schema.ignore)
-        and not _words(key) & LABEL_WORDS
-        and len(shape) > 1
-        and math.prod(shape) > 1
-    ]
+    keys = [key for key, shape in shapes.items() if len(shape) > 1 and math.prod(shape) > 1]
+    keys = [key for key in keys if key not in (schema.label, schema.group, *schema.ignore)]
+    keys = [key for key in keys if not _words(key) & LABEL_WORDS]
     keys = [key for key in keys if not _is_vector(shapes[key])] or keys
     if not keys:
-        raise UserError(
-            f"{path} holds {list_names(list(shapes)) or 'nothing'}, and no samples; "
-            "save an array with a row for each sample."
-        )
+        held = list_names([*shapes]) or "nothing"
+        raise UserError(f"{path} holds {held}, and no samples; save an array with a row for each.")
     by_role: dict[str, list[str]] = {}
     for key in keys:
         by_role.setdefault(role_of(key) or "", []).append(key)
@@ -69,41 +62,27 @@ def _namesakes(asked: str, keys: list[str]) -> list[str]:
     return [key for key in keys if key == asked] or [key for key in keys if stem <= _words(key)]
 
 
-def group_key(shapes: Shapes, samples: str, schema: Schema) -> str | None:
-    """The key that says who or what made each of these samples, if there is one."""
-    counts = {shapes[samples][0], shapes[samples][-1]}
-    keys = [
-        key
-        for key, shape in shapes.items()
-        if key not in (samples, schema.label, *schema.ignore)
-        and role_of(key) in (role_of(samples), None)
-        and _is_vector(shape)
-        and math.prod(shape) in counts
-    ]
-    named = [key for key in keys if _words(key) & GROUP_WORDS and not _words(key) & LABEL_WORDS]
-    return next(iter(_namesakes(schema.group, keys) if schema.group else named), None)
-
-
-def label_key(shapes: Shapes, samples: str, schema: Schema, path: str) -> str:
-    """The key of the labels that go with these samples."""
+def label_and_group_keys(
+    shapes: Shapes, samples: str, schema: Schema, path: str
+) -> tuple[str, str | None]:
+    """The key of these samples' labels, and any that says who or what made each."""
     counts = {shapes[samples][0], shapes[samples][-1]}  # MATLAB users often count samples last
-    keys = [
-        key
-        for key, shape in shapes.items()
-        if key != samples
-        and key not in schema.ignore
-        and role_of(key) in (role_of(samples), None)
-        and shape
-        and (_is_vector(shape) or _words(key) & LABEL_WORDS or key == schema.label)
-    ]
+    keys = [key for key in shapes if key not in (samples, *schema.ignore) and shapes[key]]
+    keys = [key for key in keys if role_of(key) in (role_of(samples), None)]
+    vectors = [key for key in keys if _is_vector(shapes[key])]
+    named = [key for key in keys if _words(key) & LABEL_WORDS or key == schema.label]
+    others = [key for key in vectors if math.prod(shapes[key]) in counts]
+    groups = [key for key in others if _words(key) & GROUP_WORDS and key not in named]
+    groups = _namesakes(schema.group, others) if schema.group else groups
+    keys = [key for key in keys if key in (*vectors, *named)]
     if schema.label and schema.label in shapes:
         keys = _namesakes(schema.label, keys)
     else:
-        keys = [key for key in keys if key != group_key(shapes, samples, schema)] or keys
+        keys = [key for key in keys if key not in groups[:1]] or keys
     fitting = [key for key in keys if shapes[samples][0] in shapes[key]]
     fitting = fitting or [key for key in keys if counts & set(shapes[key])]
-    fitting = fitting or [key for key in keys if _words(key) & LABEL_WORDS]
-    if not fitting:
+    if not (fitting := fitting or [key for key in keys if key in named]):
         raise UserError(f"{path} has {samples} but not its labels; add an array with one for each.")
     fitting = [key for key in fitting if role_of(key) == role_of(samples)] or fitting
-    return _one(fitting, LABEL_WORDS, path, "name the labels with --label")
+    labels = _one(fitting, LABEL_WORDS, path, "name the labels with --label")
+    return labels, next((key for key in groups if key != labels), None)

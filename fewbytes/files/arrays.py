@@ -4,8 +4,7 @@ import io
 import math
 import struct
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from dataclasses import dataclass
 from tokenize import TokenError
 from typing import Any, BinaryIO
@@ -32,9 +31,7 @@ def block_samples(sample_bytes: int) -> int:
 
 def _count(shape: tuple[int, ...], path: str) -> int:
     if (count := math.prod(shape)) > MAX_READINGS:
-        raise UserError(
-            f"{path} has {count:,} values and the limit is {MAX_READINGS:,}; use fewer."
-        )
+        raise UserError(f"{path} has {count:,} values; the limit is {MAX_READINGS:,}.")
     return count
 
 
@@ -49,24 +46,22 @@ def _fill(stream: BinaryIO, values: NDArray[Any]) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """An array that is still in its file."""
+    """An array that is still in its file. numpy.asarray reads it."""
 
-    path: str
+    file: File
     shape: tuple[int, ...]
     is_column_major: bool
     dtype: np.dtype[Any]
-    open: Callable[[], AbstractContextManager[BinaryIO]]
-    start: int  # of the values, in what open gives
-    is_packed: bool  # so that going back costs a whole reading
+    start: int  # of the values, in what the file's open gives
 
-    def read(self) -> NDArray[Any]:
+    def __array__(self, dtype: None = None, copy: bool | None = None) -> NDArray[Any]:
         if self.dtype.hasobject:
             raise UserError(
-                f"{self.path} holds pickled Python objects, which are unsafe to load; "
+                f"{self.file.path} holds pickled Python objects, which are unsafe to load; "
                 "save it after .astype(str) or .astype(float)."
             )
-        with self.open() as stream:
-            values = np.empty(_count(self.shape, self.path), self.dtype)
+        with self.file.open() as stream:
+            values = np.empty(_count(self.shape, self.file.path), self.dtype)
             stream.seek(self.start)
             _fill(stream, values)
         return values.reshape(self.shape, order="F" if self.is_column_major else "C")
@@ -77,13 +72,13 @@ class Stored:
         size, itemsize = math.prod(shape), self.dtype.itemsize
         rows = block_samples(size * itemsize)
         is_strided = self.is_column_major and size > 1
-        if is_strided and self.is_packed:
-            whole = self.read()
+        if is_strided and (self.file.is_gzipped or self.file.member):  # where seeking is slow
+            whole = np.asarray(self)
             yield from (whole[first : first + rows] for first in range(0, count, rows))
             return
         # Each block of a column-major array costs a read for each column.
         stride = max(rows, _COLUMN_BLOCK_BYTES // (size * itemsize)) if is_strided else rows
-        with self.open() as stream:
+        with self.file.open() as stream:
             stream.seek(self.start)
             for first in range(0, count, stride):
                 taken = min(stride, count - first)
@@ -98,29 +93,7 @@ class Stored:
                 yield from (block[start : start + rows] for start in range(0, taken, rows))
 
 
-@dataclass(frozen=True, eq=False)
-class Decoded:
-    """An array that a library has read."""
-
-    path: str
-    values: NDArray[Any]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.values.dtype
-
-    def read(self) -> NDArray[Any]:
-        return self.values
-
-    def blocks(self) -> Iterator[NDArray[Any]]:
-        yield self.values
-
-
-Array = Stored | Decoded
+Array = Stored | NDArray[Any]
 
 
 def _npy_header(whole: BinaryIO, path: str) -> Header:
@@ -150,23 +123,16 @@ def open_array(file: File) -> Stored:
         read_header = _idx_header if file.kind == "idx" else _npy_header
         shape, is_column_major, dtype = read_header(stream, file.path)
         start = stream.tell()
-    size = file.size
-    if not dtype.hasobject and size not in (None, start + math.prod(shape) * dtype.itemsize):
+    if not dtype.hasobject and file.size not in (None, start + math.prod(shape) * dtype.itemsize):
         raise UserError(f"{file.path} is not as long as its header says; save or copy it again.")
-    is_packed = size is None or file.member is not None
-    return Stored(file.path, shape, is_column_major, dtype, file.open, start, is_packed)
+    return Stored(file, shape, is_column_major, dtype, start)
 
 
 def _open_npz(file: File) -> dict[str, Array]:
     with decoding(file.path):
         archive = zipfile.ZipFile(file.member[0].open(file.member[1]) if file.member else file.path)
-    return {
-        info.filename.removesuffix(".npy"): open_array(
-            File(f"{file.path}/{info.filename}", member=(archive, info))
-        )
-        for info in archive.infolist()
-        if info.filename.endswith(".npy")
-    }
+    infos = {info.filename[:-4]: info for info in archive.filelist if info.filename[-4:] == ".npy"}
+    return {k: open_array(File(f"{file.path}/{k}.npy", (), (archive, infos[k]))) for k in infos}
 
 
 def _from_matlab(value: Any) -> NDArray[Any]:
@@ -187,7 +153,7 @@ def _open_matlab(file: File) -> dict[str, Array]:
             if not key.startswith("__"):
                 fields = value.dtype.names if value.size == 1 else None  # of a struct
                 values |= {f"{key}.{n}": value[n].item() for n in fields or ()} or {key: value}
-        return {key: Decoded(file.path, _from_matlab(value)) for key, value in values.items()}
+        return {key: _from_matlab(value) for key, value in values.items()}
 
 
 def _open_series(file: File) -> dict[str, Array]:
@@ -211,14 +177,10 @@ def _open_series(file: File) -> dict[str, Array]:
                 ) from None
     if len(lengths := {one.shape for one in series}) != 1:
         span = f"{min(lengths)[0]:,} to {max(lengths)[0]:,}" if lengths else "no"
-        raise UserError(
-            f"{file.path} has series of {span} readings; cut or pad them to one length."
-        )
+        raise UserError(f"{file.path} has series of {span} readings; cut or pad them alike.")
     x = np.stack(series)
-    found = {"x": x[..., 0] if x.shape[2] == 1 else x} | (
-        {"y": np.array(labels)} if has_labels else {}
-    )
-    return {key: Decoded(file.path, values) for key, values in found.items()}
+    x = x[..., 0] if x.shape[2] == 1 else x
+    return {"x": x, "y": np.array(labels)} if has_labels else {"x": x}
 
 
 KEYED = {"npz": _open_npz, "mat": _open_matlab, "ts": _open_series}  # files of named arrays

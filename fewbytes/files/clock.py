@@ -1,11 +1,10 @@
 """How far apart in time a log's rows are."""
 
 import re
-from collections.abc import Collection
 
 import numpy as np
 
-from fewbytes.files.column_roles import column_roles, spoken
+from fewbytes.files.column_roles import spoken
 from fewbytes.files.lines import is_number, to_number
 from fewbytes.files.table_layout import Table
 
@@ -16,13 +15,6 @@ _SECONDS = {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e-3, "millis": 1e-
 _SECONDS |= {"us": 1e-6, "micros": 1e-6, "ns": 1e-9}
 
 
-def clock_columns(table: Table, used: Collection[int]) -> list[int]:
-    if len(used) == table.width:
-        return []
-    roles = column_roles([table], is_log=table.is_capture)
-    return [at for at, role in roles.items() if role == "clock" and at not in used]
-
-
 def _moment(cell: str) -> float:
     if is_number(cell):
         return to_number(cell)
@@ -31,7 +23,7 @@ def _moment(cell: str) -> float:
     return 3600 * int(time[1]) + 60 * int(time[2]) + float(f"{time[3]}.{time[4] or 0}")
 
 
-def clock_step(table: Table, at: int, text: str) -> float | None:
+def _step(table: Table, at: int, text: str) -> float | None:
     """In the clock's own units, by the rows some way into this text. None if they keep no pace."""
     lines = text[:_LOOKED_CHARACTERS].rsplit("\n", _LOOKED_LINES + 1)[1:-1]
     try:
@@ -50,15 +42,18 @@ def clock_step(table: Table, at: int, text: str) -> float | None:
     return float(spans @ is_usual / (counts @ is_usual))
 
 
-def rate_of(table: Table, at: int, step: float) -> float | None:
-    """In Hz, if the clock's name or its values say its units."""
-    cell, name = table.head[-1][at], spoken(table.header[at]) if table.header else ""
-    units = [_SECONDS[word] for word in name.split("_") if word in _SECONDS]
-    if not is_number(cell):
-        units = [1]
-    elif not units:  # Unix time, between 2001 and 2036
-        units = [unit for unit in (1, 1e-3, 1e-6, 1e-9) if 1e9 < to_number(cell) * unit < 2.1e9]
-    return float(f"{1 / (step * units[0]):.3g}") if units and step * units[0] < 1e4 else None
+def clock_step(table: Table, clocks: list[int], text: str) -> tuple[float | None, int]:
+    """From one row to the next by the first of these columns that keeps a pace, and that column."""
+    return next(((step, at) for at in clocks if (step := _step(table, at, text))), (None, 0))
+
+
+def clock_unit_s(table: Table, at: int) -> float | None:
+    """If the clock's name or its values say. Unix time lies between 2001 and 2036."""
+    if not is_number(cell := table.head[-1][at]):
+        return 1
+    named = [_SECONDS[word] for word in spoken(table.name(at)).split("_") if word in _SECONDS]
+    unix = [unit for unit in (1, 1e-3, 1e-6, 1e-9) if 1e9 < to_number(cell) * unit < 2.1e9]
+    return next(iter(named + unix), None)
 
 
 def pace_ratio(step: float, wanted: float) -> float:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
+from fewbytes.files.columns import Columns
 from fewbytes.files.lines import hides_numbers, is_moment, is_number, lazily, plain, to_number
 from fewbytes.files.listing import words
-from fewbytes.files.table_layout import Table
 
 # "who" made the row; "rising" may be a clock or a reading.
 Role = Literal["clock", "counter", "id", "who", "label", "text", "rising"]
@@ -16,35 +16,22 @@ Trend = Literal["constant", "epoch", "count", "fixed", "steady", "rising"]
 BOOKKEEPING: tuple[Role, ...] = ("clock", "counter", "id")
 
 _UNIT = r"(s|secs?|seconds|[muµn]s|millis|micros|utc|unix|iso|local)"
+_SUFFIX = r"(_?(id|no|nr|num|number|name|index))?"
+_WHO = "user|subject|participant|person|speaker|volunteer|wearer|patient"
+_TAKE = "session|trial|run|recording|take|rep(etition)?|device|fold|series|exp(eriment)?"
+_LABEL = "class(es)?|labels?|target|category|activity|gesture"
+_TIME = rf"time|stamp|elapsed|clock|zeit|temps|tiempo|(^|_)(ts?|ticks?|epoch|date|{_UNIT})($|_)"
+_COUNT = r"^(n|no|nr|i|row|sample|frame|count|)$|(^|_)(seq\w*|packet|pkt|counter|idx|index)($|_)"
+_READING = r"[agm]?[xyz]|acc\w*|gyr\w*|mag\w*|temp(erature)?|hum\w*|pres\w*|gas|ohms?|volt\w*|"
+_READING += r"current|power|energy|speed|load|dist\w*|alt\w*|angle|level|weight|force|value"
 _is_clock = lazily("fullmatch", rf"(time_?stamp|date_?time|date|time|unix_?time)(_?{_UNIT})?")
 _is_interval = lazily("fullmatch", rf"(dt|delta_?t(ime)?|interval)(_{_UNIT})?|delta_{_UNIT}")
 _is_key = lazily("fullmatch", r"(sample_|row_)?(id|index)|unnamed|file_?(name|path)")
-_says_time = lazily(
-    "search",
-    rf"time|stamp|elapsed|clock|zeit|temps|tiempo|(^|_)(ts?|ticks?|epoch|date|{_UNIT})($|_)",
-)
-_says_count = lazily(
-    "search",
-    r"^(n|no|nr|i|row|sample|frame|count|)$|(^|_)(seq\w*|packet|pkt|counter|idx|index)($|_)",
-)
-_SUFFIX = r"(_?(id|no|nr|num|number|name|index))?"
-says_who = lazily(
-    "fullmatch", rf"(user|subject|participant|person|speaker|volunteer|wearer|patient){_SUFFIX}"
-)
-_says_id = lazily(
-    "fullmatch",
-    rf"(session|trial|run|recording|take|rep(etition)?|device|fold|series|exp(eriment)?){_SUFFIX}|"
-    r".*_id",
-)
-says_label = lazily(
-    "fullmatch",
-    rf"(class(es)?|labels?|target|category|activity|gesture){_SUFFIX}|.*_label|label_.*",
-)
-_says_reading = lazily(
-    "search",
-    r"(^|_)([agm]?[xyz]|acc\w*|gyr\w*|mag\w*|temp(erature)?|hum\w*|pres\w*|gas|ohms?|volt\w*|"
-    r"current|power|energy|speed|load|dist\w*|alt\w*|angle|level|weight|force|value)($|_)",
-)
+says_who = lazily("fullmatch", rf"({_WHO}){_SUFFIX}")
+says_label = lazily("fullmatch", rf"({_LABEL}){_SUFFIX}|.*_label|label_.*")
+_says_id = lazily("fullmatch", rf"({_TAKE}){_SUFFIX}|.*_id")
+_says_time, _says_count = lazily("search", _TIME), lazily("search", _COUNT)
+_says_reading = lazily("search", rf"(^|_)({_READING})($|_)")
 
 
 def spoken(name: str) -> str:
@@ -84,29 +71,23 @@ def _trend(cells: list[str], *, may_restart: bool) -> Trend | None:
     return "steady" if is_steady else "rising"
 
 
-def _role(tables: Sequence[Table], at: int, is_log: bool) -> Role | None:
+def _role(tables: Sequence[Columns], at: int, is_log: bool) -> Role | None:
     table, columns = tables[0], [table.column(at) for table in tables]
-    written = table.header[at] if table.header else ""
-    name, cells = spoken(written), [cell for column in columns for cell in column]
+    cells, written = [cell for column in columns for cell in column], table.name(at)
+    name, is_text = spoken(written), at in table.texts
     if _is_clock(name) or (is_log and _is_interval(name)):
         return "clock"
-    if _is_key(name) or (table.header and not written and not at and table.dialect.delimiter):
+    if _is_key(name) or (table.header and not written and not at and not table.is_wrapped):
         return "id"
-    is_text = at in table.text_columns
     if is_text and sum(map(bool, map(is_moment, cells))) >= 0.9 * len(cells):
         return "clock"
-    if (
-        written
-        and (says_who(name) or says_label(name) or _says_id(name))
-        and all(map(is_whole, cells))
-    ):
+    if (says_who(name) or says_label(name) or _says_id(name)) and all(map(is_whole, cells)):
         return "who" if says_who(name) else "label" if says_label(name) else "id"
     if is_text:  # numbers in a form that is not read stay, so that they are refused
-        is_numbers = hides_numbers(cells[-12:], is_capture=True) or re.match(
-            r"\W{0,2}\d", cells[-1]
-        )
+        has_digit = re.match(r"\W{0,2}\d", cells[-1])
+        is_numeric = has_digit or hides_numbers(cells[-12:], is_capture=True)
         is_truths = {cell.lower() for cell in cells} <= {"true", "false"}
-        return None if is_truths or (is_numbers and len(set(cells)) > 1) else "text"
+        return None if is_truths or (is_numeric and len(set(cells)) > 1) else "text"
     trends = {_trend(column, may_restart=is_log) for column in columns if len(column) > 2}
     if not trends or None in trends or trends == {"constant"}:
         return None
@@ -123,16 +104,17 @@ def _role(tables: Sequence[Table], at: int, is_log: bool) -> Role | None:
     return "rising" if is_log else None
 
 
-def column_roles(tables: Sequence[Table], *, is_log: bool = False) -> dict[int, Role]:
+def column_roles(tables: Sequence[Columns], *, is_log: bool = False) -> dict[int, Role]:
     """Of the columns that are not plainly readings in all of these tables, which are alike."""
     table = tables[0]
     roles = {at: role for at in range(table.width) if (role := _role(tables, at, is_log))}
-    if len(roles) + len(table.blank_columns) == table.width:  # ramps alone are what was measured
-        numbers = [at for at in roles if at not in table.text_columns and roles[at] != "label"]
+    if len(roles) == len(table.present):  # ramps alone are what was measured
+        numbers = [at for at in roles if at not in table.texts and roles[at] != "label"]
         return {at: roles[at] for at in roles if at not in (numbers[1:] or numbers)}
     # Keys come before the readings: a whole number that stays put, before the label or the clock.
     keys = [at for at, role in roles.items() if role in ("clock", "text")]
-    if is_log and not table.header and keys and keys[0] < table.width - 1:
+    is_timed = is_log or "clock" in roles.values()
+    if is_timed and not table.header and keys and keys[0] < table.width - 1:
         for at in range(keys[0]):
             changes = max(sum(a != b for a, b in pairwise(t.column(at))) for t in tables)
             if 8 * changes < len(table.head) and all(map(is_whole, table.column(at))):

@@ -1,14 +1,16 @@
-"""Which columns hold readings: chosen in the training data, and found again in later files."""
+"""The columns of a table, a matrix or a recording, and which of them a user asks for."""
 
-import math
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from fewbytes.errors import UserError
-from fewbytes.files.column_roles import BOOKKEEPING, column_roles
-from fewbytes.files.lines import plain
-from fewbytes.files.table_layout import LABEL_NAMES, Table
+from fewbytes.files.lines import MISSING, WITNESSES, Row, is_number, plain
 from fewbytes.schema import Schema
+
+LABEL_NAMES = {"label", "labels", "class", "classes", "target", "category"}
+LABEL_NAMES |= {"class_name", "class_label"}
+Rows = Sequence[Row]
 
 
 def list_names(names: Sequence[str], most: int = 8) -> str:
@@ -16,124 +18,77 @@ def list_names(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(shown)
 
 
-def find_column(asked: str, header: Sequence[str], present: Sequence[int], path: str) -> int:
-    """The column that a user means by a name, first, last or a number from 1."""
-    for names, name in ((header, asked), ([*map(plain, header)], plain(asked))):
-        if names.count(name) == 1:
-            return names.index(name)
-        if name in names:
-            raise UserError(f"{path} has several columns named {asked!r}; give one's number.")
-    if asked.lower() in ("first", "last", "-1"):
-        return present[0 if asked.lower() == "first" else -1]
-    if asked.isdecimal() and int(asked) - 1 in present:
-        return int(asked) - 1
-    names_too = f"one of {list_names(header)}, " if header else ""
-    raise UserError(
-        f"{path} has no column {asked!r}; give {names_too}first, last, "
-        f"or a number from 1 to {present[-1] + 1}."
-    )
+def describe_column(header: Sequence[str], at: int) -> str:
+    return f"column {at + 1}" + (f" ({header[at]!r})" if header and header[at] else "")
 
 
-def label_columns(header: Sequence[str]) -> list[int]:
-    """Those whose names say that they hold the classes."""
-    names = [plain(name) for name in header]
-    found = [at for at, name in enumerate(names) if name in LABEL_NAMES]
-    is_axis = "x" in names or "z" in names
-    return found or [at for at, name in enumerate(names) if name == "y" and not is_axis]
+@dataclass(frozen=True, eq=False)
+class Columns:
+    path: str
+    header: tuple[str, ...]  # empty if there is none
+    width: int
+    head: Rows  # the first rows of data, if they are text
+    is_wrapped: bool  # whether the lines have more than cells and separators
 
+    @staticmethod
+    def of(path: str, width: int, header: Sequence[str] = (), head: Rows = ()) -> "Columns":
+        return Columns(path, tuple(header), width, head, False)
 
-def asked_unused(
-    schema: Schema, header: Sequence[str], present: Sequence[int], path: str, unasked: set[int]
-) -> set[int]:
-    """The columns to leave out. Those in unasked are, unless the user lists the ones to use."""
-    ignored = {find_column(name, header, present, path) for name in schema.ignore}
-    if not schema.columns:
-        return ignored | unasked
-    kept = {find_column(name, header, present, path) for name in schema.columns}
-    return ignored | (set(present) - kept)
+    def column(self, at: int) -> list[str]:
+        return [row[at] for row in self.head]
 
+    def name(self, at: int) -> str:
+        return self.header[at] if self.header else ""
 
-def with_columns(
-    schema: Schema,
-    header: Sequence[str],
-    width: int,
-    label_at: int | None,
-    unused: Collection[int],
-    path: str,
-) -> Schema:
-    left_out = tuple(sorted(set(unused) - {label_at}))
-    learnt = replace(schema, width=width, header=tuple(header), label_at=label_at, unused=left_out)
-    if not learnt.used:
-        raise UserError(f"{path} has no column of readings left; name them with --columns.")
-    return learnt
+    @cached_property
+    def texts(self) -> list[int]:
+        """Those with more words than numbers."""
+        some, found = self.head[:: 1 + len(self.head) // WITNESSES], []
+        for at, cells in enumerate(zip(*some, strict=True)):
+            others = [cell for cell in cells if not is_number(cell)]
+            if sum(cell.lower() not in MISSING for cell in others) > len(cells) - len(others):
+                found.append(at)
+        return found
 
+    @cached_property
+    def present(self) -> list[int]:
+        """Those with a name or a value. A separator that ends each line makes one with neither."""
+        rows = self.head or [["?"] * self.width]
+        return [at for at in range(self.width) if self.name(at) or any(row[at] for row in rows)]
 
-def _by_name(schema: Schema, header: Sequence[str], path: str) -> tuple[list[int], int | None]:
-    trained, names = [*map(plain, schema.header)], [*map(plain, header)]
-    if names == trained:
-        return schema.used, schema.label_at
-    places: dict[str, list[int]] = {}
-    for at, name in enumerate(names):
-        places.setdefault(name, []).append(at)
-    used = []
-    for at in schema.used:
-        if not places.get(trained[at]):
-            raise UserError(
-                f"{path} has no column {schema.header[at]!r}; "
-                f"give it those of the training data: {list_names(schema.column_names)}."
-            )
-        used.append(places[trained[at]].pop(0))
-    label = [] if schema.label_at is None else places.get(trained[schema.label_at])
-    return used, label[0] if label else None
+    @cached_property
+    def named_labels(self) -> list[int]:
+        """Those whose names say that they hold the classes."""
+        names = [*map(plain, self.header)]
+        found = [at for at, name in enumerate(names) if name in LABEL_NAMES]
+        is_axis = "x" in names or "z" in names
+        return found or [at for at, name in enumerate(names) if name == "y" and not is_axis]
 
+    def find(self, asked: str) -> int:
+        """The column that a user means by a name, first, last or a number from 1."""
+        for names, name in ((self.header, asked), ([*map(plain, self.header)], plain(asked))):
+            if names.count(name) == 1:
+                return names.index(name)
+            if name in names:
+                raise UserError(f"{self.path} has several columns {asked!r}; give one's number.")
+        if asked.lower() in ("first", "last", "-1"):
+            return self.present[0 if asked.lower() == "first" else -1]
+        if asked.isdecimal() and int(asked) - 1 in self.present:
+            return int(asked) - 1
+        raise UserError(f"{self.path} has no column {asked!r}; give {self.choices()}.")
 
-def _by_place(schema: Schema, present: list[int]) -> list[tuple[list[int], int | None]]:
-    """Each way in which these could be the training data's columns, less some unneeded ones."""
-    label, unused, ways = {schema.label_at}, set(schema.unused), []
-    blank_end = {schema.width - 1} & unused
-    for gone in (set(), label, unused, label | unused, blank_end, label | blank_end):
-        kept = [at for at in range(schema.width) if at not in gone]
-        if len(kept) == len(present):
-            place = dict(zip(kept, present, strict=True))
-            label_at = None if schema.label_at is None else place.get(schema.label_at)
-            ways.append(([place[at] for at in schema.used], label_at))
-    return ways
+    def choices(self) -> str:
+        names = f"one of {list_names(self.header)}, " if self.header else ""
+        return f"{names}first, last, or a number from 1 to {self.present[-1] + 1}"
 
-
-def match_columns(
-    schema: Schema,
-    header: Sequence[str],
-    width: int,
-    path: str,
-    table: Table | None = None,
-) -> tuple[list[int], int | None]:
-    """Where a later file has the readings, in the order of training, and the label if it does."""
-    if header and schema.header:
-        return _by_name(schema, header, path)
-    blank = set(table.blank_columns if table and width != schema.width else ())
-    present = [at for at in range(width) if at not in blank]
-    texts = set(table.text_columns if table else ())
-    wanted = len(schema.used) or math.prod(schema.shape) // (schema.window or 1)
-    ways = _by_place(schema, present) if schema.width else []
-    labels = label_columns(header)
-    if not ways or (labels and ways[0][1] not in labels):
-        labels = labels or sorted(texts)
-        roles = column_roles([table]) if table and width > wanted else {}
-        others = {*labels, *(at for at, role in roles.items() if role in BOOKKEEPING)}
-        used = [at for at in present if at not in others]
-        if len(used) == wanted:
-            return used, labels[0] if len(labels) == 1 else None
-    if len(ways) > 1:
-        ways = [way for way in ways if not texts.intersection(way[0])] or ways
-    if not ways:
-        whole = f", or all {schema.width} of the training data" if schema.width > wanted else ""
-        raise UserError(
-            f"{path} has {len(present)} columns but the model takes {wanted}; "
-            f"give just those{whole}."
-        )
-    if any(way[0] != ways[0][0] for way in ways):
-        raise UserError(
-            f"{path} has {len(present)} of the training data's {schema.width} columns, and "
-            f"nothing says which; give all of them, or just the {wanted} readings."
-        )
-    return ways[0]
+    def settle(
+        self, schema: Schema, label_at: int | None = None, others: Collection[int] = ()
+    ) -> Schema:
+        """With these as the training data's. The others are no readings, unless they are listed."""
+        used = {*map(self.find, schema.columns)} or set(self.present).difference(others)
+        used -= {*map(self.find, schema.ignore), label_at, schema.group_at}
+        if not used:
+            raise UserError(f"{self.path} has no column of readings left; give --columns.")
+        unused = tuple(at for at in range(self.width) if at not in used and at != label_at)
+        schema = replace(schema, width=self.width, header=self.header, is_wrapped=self.is_wrapped)
+        return replace(schema, label_at=label_at, unused=unused)

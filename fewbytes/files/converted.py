@@ -1,14 +1,14 @@
-"""Tables that are not text, written out as CSV, so that one set of rules reads every table."""
+"""Tables that are not text: as CSV, so that one set of rules reads all, or as Arrow's batches."""
 
 import csv
 import io
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from fewbytes.errors import UserError
-from fewbytes.files.lines import open_text
-from fewbytes.files.listing import MAX_DECODED_BYTES, File, InMemory, decoding, library
+from fewbytes.files.lines import Dialect, Row, open_text
+from fewbytes.files.listing import MAX_DECODED_BYTES, File, InMemory, decoding, joined, library
 
 
 def _as_csv(rows: Iterable[Iterable[Any]]) -> Iterator[bytes]:
@@ -38,23 +38,42 @@ def _arff(file: File) -> Iterator[bytes]:
     return _as_csv(chain([about.names()], cells))
 
 
-def _parquet(file: File) -> Iterator[bytes]:
-    parquet, arrow_csv = library("pyarrow.parquet", file), library("pyarrow.csv", file)
-    with file.open() as stream:
-        for at, batch in enumerate(parquet.ParquetFile(stream).iter_batches(4096)):
-            arrow_csv.write_csv(
-                batch, text := io.BytesIO(), arrow_csv.WriteOptions(include_header=not at)
-            )
-            yield text.getvalue()
+def parquet_batches(file: File, rows: int) -> Iterator[Any]:
+    with file.open() as stream, decoding(file.path):
+        yield from library("pyarrow.parquet", file).ParquetFile(stream).iter_batches(rows)
 
 
-def as_text(file: File) -> File:
-    convert = {"workbook": _workbook, "arff": _arff, "parquet": _parquet}.get(file.kind or "")
+def typed(batch: Any, numbers: list[int], texts: list[int]) -> Any:
+    """These columns of a batch as floats, and then those as dictionaries."""
+    columns = [batch[at].cast("float64") for at in numbers]
+    columns += [batch[at].cast("string").fill_null("").dictionary_encode() for at in texts]
+    return batch.from_arrays(columns, [""] * len(columns))
+
+
+def batch_as_csv(batch: Any, *, has_header: bool = False) -> bytes:
+    from pyarrow.csv import WriteOptions, write_csv
+
+    write_csv(batch, text := io.BytesIO(), WriteOptions(include_header=has_header))
+    return text.getvalue()
+
+
+def as_text(file: File, most_batches: int | None = None) -> File:
+    """Of Parquet, if that is asked, only so many batches of 256 rows."""
+
+    def parquet(file: File) -> Iterator[bytes]:
+        batches = islice(parquet_batches(file, 256), most_batches)
+        return (batch_as_csv(batch, has_header=not at) for at, batch in enumerate(batches))
+
+    convert = {"workbook": _workbook, "arff": _arff, "parquet": parquet}.get(file.kind or "")
     if not convert:
         return file
-    content = io.BytesIO()
     with decoding(file.path):
-        for piece in convert(file):
-            if content.write(piece) and content.tell() > 4 * MAX_DECODED_BYTES:
-                raise UserError(f"{file.path} makes over 1 GiB of text; save it as CSV or .npz.")
-    return InMemory(file.path, (f"{file.name}.csv",), content=content.getvalue())
+        return InMemory(file.path, content=joined(convert(file), file, 4 * MAX_DECODED_BYTES))
+
+
+def read_rows(file: File, most_characters: int = -1) -> list[Row]:
+    """A small table that need have no numbers, such as a list of files or of labels."""
+    with open_text(as_text(file)) as text:
+        lines = text.readlines(most_characters)
+    delimiter = max(",;\t", key="".join(lines[:20]).count)
+    return [row for _, row in Dialect(delimiter).rows(lines, file.path) if row]

@@ -86,10 +86,8 @@ def open_text(file: File) -> Iterator[TextIO]:
 def read_line(text: TextIO, file: File) -> str:
     line = text.readline(MAX_LINE_CHARACTERS)
     if len(line) == MAX_LINE_CHARACTERS:
-        raise UserError(
-            f"{file.path} has a line of over {MAX_LINE_CHARACTERS:,} characters; "
-            "give one sample or one moment a line."
-        )
+        cure = "give one sample or one moment a line"
+        raise UserError(f"{file.path} has a line of over {len(line):,} characters; {cure}.")
     return line
 
 

@@ -8,11 +8,12 @@ import struct
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, cast
 
@@ -38,9 +39,7 @@ _is_sensor = re.compile(
     r"baro\w*|pressure|location|gps|light|proximity|pedometer|microphone|battery|"
     r"linear|total|uncalibrated|wrist"
 ).fullmatch
-_is_about = re.compile(
-    r"(?i)(.*/)?(meta(data)?/[^/]*|(meta_?data|annotations?|tags)\.\w+)"
-).fullmatch
+_ABOUT = re.compile(r"(?i)(.*/)?(meta(data)?/[^/]*|(meta_?data|annotations?|tags)\.\w+)")
 _IDX_NAME = re.compile(r"idx\d|ubyte")
 _NOTES = re.compile(r"readme|licen[cs]e|changelog|requirements")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -74,26 +73,18 @@ def role_of(name: str) -> str | None:
 
 
 @contextmanager
-def reporting_damage(path: str, damage: tuple[type[Exception], ...] = _DAMAGE) -> Iterator[None]:
+def decoding(path: str, damage: tuple[type[Exception], ...] = (Exception,)) -> Iterator[None]:
+    """Names the file if it is damaged. A library's decoder may then raise anything."""
     try:
         yield
     except UserError:
         raise
     except MemoryError:
-        raise UserError(
-            f"{path} needs more memory than there is; split it, or move it away."
-        ) from None
+        raise UserError(f"{path} needs more memory than there is; split it.") from None
     except damage as error:
-        reason = (
-            str(getattr(error, "error_string", error)).partition("\n")[0].rstrip(".")
-            or "it ends too soon"
-        )
+        said = str(getattr(error, "error_string", error)).partition("\n")[0].rstrip(".")
+        reason = said or "it ends too soon"
         raise UserError(f"{path} cannot be read ({reason}); save or copy it again.") from None
-
-
-def decoding(path: str) -> AbstractContextManager[None]:
-    """Around a library's decoder, which may raise anything on a damaged file."""
-    return reporting_damage(path, (Exception,))
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,36 +110,34 @@ class File:
     @property
     def is_metadata(self) -> bool:
         """Whether it is a table about the recordings, as phones export beside them."""
-        return bool(_is_about("/".join(self.parts[-2:]) or self.name)) and self.kind in TABLES
+        return self.kind in TABLES and bool(
+            _ABOUT.fullmatch("/".join(self.parts[-2:]) or self.name)
+        )
+
+    @property
+    def is_gzipped(self) -> bool:
+        return self.path.lower().endswith(".gz")
 
     @property
     def size(self) -> int | None:
         """The bytes that open gives, if that is known."""
-        if self.path.lower().endswith(".gz"):
+        if self.is_gzipped:
             return None
         return self.member[1].file_size if self.member else Path(self.path).stat().st_size
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         """The content, unpacked. Whatever goes wrong in reading it names the file."""
-        with reporting_damage(self.path), self._stream() as stream:
-            if self.path.lower().endswith(".gz"):
-                with gzip.open(stream) as unpacked:
-                    yield cast(BinaryIO, unpacked)
-            else:
-                yield stream
+        with decoding(self.path, _DAMAGE), self._stream() as stream:
+            yield cast(BinaryIO, gzip.open(stream)) if self.is_gzipped else stream
 
     def read(self) -> bytes:
         with self.open() as stream:
-            content = io.BytesIO()
-            while content.write(stream.read(1 << 20)):
-                if content.tell() > MAX_DECODED_BYTES:
-                    raise UserError(f"{self.path} has over {MAX_DECODED_BYTES:,} bytes; split it.")
-            return content.getvalue()
+            return joined(iter(lambda: stream.read(1 << 20), b""), self, MAX_DECODED_BYTES)
 
     def _stream(self) -> BinaryIO:
         if not self.member:
-            return open(self.path, "rb")  # noqa: PTH123 (a Path costs a tenth of a small picture)
+            return open(self.path, "rb")  # noqa: PTH123, SIM115 (a Path is slow to make)
         try:
             return cast(BinaryIO, self.member[0].open(self.member[1]))
         except RuntimeError as error:  # a password, or a rare compression
@@ -158,15 +147,22 @@ class File:
 @dataclass(frozen=True)
 class InMemory(File):
     content: bytes = b""
+    is_gzipped = False
 
     @property
     def size(self) -> int:
         return len(self.content)
 
-    @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
-        with reporting_damage(self.path):
-            yield io.BytesIO(self.content)
+    def _stream(self) -> BinaryIO:
+        return io.BytesIO(self.content)
+
+
+def joined(pieces: Iterable[bytes], file: File, most_bytes: int) -> bytes:
+    content = io.BytesIO()
+    for piece in pieces:
+        if content.tell() + content.write(piece) > most_bytes:
+            raise UserError(f"{file.path} unpacks to over {most_bytes:,} bytes; split it.")
+    return content.getvalue()
 
 
 def library(module: str, file: File) -> Any:
@@ -201,7 +197,7 @@ def _walk(folder: str, parts: tuple[str, ...], above: tuple[str, ...]) -> Iterat
 
 
 def _members(path: str, above: tuple[str, ...] = ()) -> Iterator[File]:
-    with reporting_damage(path):
+    with decoding(path):
         archive = zipfile.ZipFile(path)
     named = []
     for info in archive.infolist():
@@ -215,10 +211,8 @@ def _members(path: str, above: tuple[str, ...] = ()) -> Iterator[File]:
 
 
 def unsupported(file: File) -> UserError:
-    return UserError(
-        f"{file.path} is in a format that is not read; "
-        "unpack it, or save it as CSV, WAV, PNG or .npz."
-    )
+    cure = "unpack it, or save it as CSV, WAV, PNG or .npz"
+    return UserError(f"{file.path} is in a format that is not read; {cure}.")
 
 
 def is_container(path: Path) -> bool:
@@ -227,11 +221,9 @@ def is_container(path: Path) -> bool:
 
 def list_files(container: Path) -> list[File]:
     """All that a folder or a zip holds at any depth, by name, but for hidden files."""
-    files = []
-    for file in _walk(str(container), (), ()) if container.is_dir() else _members(str(container)):
-        files.append(file)
-        if len(files) > MAX_FILES:
-            raise UserError(f"{container} holds more than {MAX_FILES:,} files; give fewer.")
+    found = _walk(str(container), (), ()) if container.is_dir() else _members(str(container))
+    if len(files := [*islice(found, MAX_FILES + 1)]) > MAX_FILES:
+        raise UserError(f"{container} holds more than {MAX_FILES:,} files; give fewer.")
     if container.is_dir() and {file.kind for file in files} - {None} == {"zip"}:
         zips = [file for file in files if file.kind == "zip"]  # each as if it were unpacked
         return [m for z in zips for m in _members(z.path, (*z.parts[:-1], z.stem))]

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -50,9 +49,8 @@ def _fit(image: "Image", shape: tuple[int, ...], keep_16_bits: bool = False) -> 
     if image.mode.startswith("I"):  # 16 bits, which Pillow's own conversion would clip
         if keep_16_bits and channels == 1:
             deep = Image.fromarray(np.asarray(image, np.int32))
-            return np.asarray(deep.resize((width, height), Image.Resampling.BILINEAR)).reshape(
-                shape
-            )
+            deep = deep.resize((width, height), Image.Resampling.BILINEAR)
+            return np.asarray(deep).reshape(shape)
         image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
     if channels < 4 and (image.mode in ("LA", "PA", "RGBA") or "transparency" in image.info):
         # What lies under a transparent pixel is arbitrary; viewers show white there.
@@ -95,9 +93,8 @@ def _opened(stream: BinaryIO, path: str, side: int) -> Iterator["Image"]:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         reason = "no known format" if isinstance(error, UnidentifiedImageError) else error
-        raise UserError(
-            f"{path} cannot be read as a picture ({reason}); save it again as PNG or JPEG."
-        ) from None
+        cure = "save it again as PNG or JPEG"
+        raise UserError(f"{path} cannot be read as a picture ({reason}); {cure}.") from None
 
 
 def look_at(stream: BinaryIO, path: str, side: int) -> Look:
@@ -118,8 +115,3 @@ def decode(
     """
     with _opened(stream, path, max(picture_shape(shape))) as image:
         return _fit(image, shape, keep_16_bits)
-
-
-def read_image(path: Path, shape: tuple[int, ...], *, keep_16_bits: bool = False) -> NDArray[Any]:
-    with path.open("rb") as stream:
-        return decode(stream, str(path), shape, keep_16_bits=keep_16_bits)

@@ -4,7 +4,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.files import arrays
-from fewbytes.files.clock import RATE_TOLERANCE, clock_columns, clock_step, pace_ratio
-from fewbytes.files.columns import match_columns
-from fewbytes.files.listing import TABLES, File, InMemory, decoding, library
-from fewbytes.files.table_cells import Cells
-from fewbytes.files.table_layout import Table, open_table
+from fewbytes.files.clock import RATE_TOLERANCE, clock_step, pace_ratio
+from fewbytes.files.column_roles import column_roles
+from fewbytes.files.columns import Columns
+from fewbytes.files.listing import File, InMemory, decoding, library
+from fewbytes.files.matching import match_columns
+from fewbytes.files.table_cells import Cells, Report
+from fewbytes.files.table_layout import Table
 from fewbytes.schema import Schema
 
 STATED_RATE_TOLERANCE = 0.05  # boards that are timed by software differ by a few percent
@@ -29,7 +31,9 @@ _SUBTYPES |= {"PCM_24": ("int32", 24), "PCM_32": ("int32", 32)}
 _SUBTYPES |= {"FLOAT": ("float32", 1), "DOUBLE": ("float64", 1)}  # whose full scale is 1
 _UNKNOWN_SIZE = 0x7FFF0000  # and above: written to a pipe, which cannot go back to say
 _MOST_HEADER_BYTES = 512  # which some recorders count among the readings
+_OTHER_RATE = "{} was recorded at {}; resample it, or record it again at that rate."
 _shortfall = re.compile(r"\ndata : (\d+) \(should be (\d+)").search  # in libsndfile's log
+Blocks = Iterable[NDArray[Any] | None]  # each [time, channels], or None where a capture ends
 
 
 class Stretch(NamedTuple):
@@ -44,7 +48,7 @@ class Stretch(NamedTuple):
 def _sound(file: File) -> Iterator[Stretch]:
     """Whole numbers in the file's own depth. Compressed sound counts as 16 bits."""
     soundfile = library("soundfile", file)
-    is_plain = type(file) is File and not file.member and not file.path.lower().endswith(".gz")
+    is_plain = type(file) is File and not file.member and not file.is_gzipped
     opened = nullcontext(file.path) if is_plain and file.path.isascii() else file.open()
     with decoding(file.path), opened as source, soundfile.SoundFile(source) as sound:
         if not sound.frames and b"data\0\0\0\0" in (content := file.read())[:1024]:  # never closed
@@ -117,38 +121,27 @@ def conformed(stretch: Stretch, schema: Schema, path: str) -> NDArray[Any]:
             if full_scale > 1:
                 block = np.rint(block).clip(-full_scale, full_scale - 1)
                 block = block.astype(np.int16 if full_scale <= 1 << 15 else np.int32)
-    if (
-        block.shape[1] == schema.width
-        and not schema.unused
-        and schema.label_at is None
-        and not stretch.names
-    ):
+    if block.shape[1] == schema.width == len(schema.used) and not stretch.names:
         return block
-    return block.take(match_columns(schema, stretch.names, block.shape[1], path)[0], axis=1)
+    used, _ = match_columns(schema, Columns.of(path, block.shape[1], stretch.names))
+    return block.take(used, axis=1)
 
 
 class OtherRate(UserError):
     """A device takes readings as they come, and does not resample them."""
 
-    @classmethod
-    def of(cls, file: File, rates: str) -> "OtherRate":
-        return cls(
-            f"{file.path} was recorded at {rates}; resample it, or record it again at that rate."
-        )
 
-
-def _table_blocks(
-    table: Table, schema: Schema, report: Callable[[str], object]
-) -> Iterator[NDArray[Any] | None]:
-    cells = Cells(
-        table, match_columns(schema, table.header, table.width, table.file.path, table)[0]
-    )
+def table_blocks(table: Table, schema: Schema, report: Report) -> Blocks:
+    """In the channels of the training data."""
+    cells = Cells(table, match_columns(schema, table)[0])
     if schema.clock_step and len(table.head) >= 32:
-        text = next(cells.uncut(), "")
-        steps = (clock_step(table, at, text) for at in clock_columns(table, cells.used))
-        ratio = pace_ratio(next(filter(None, steps), schema.clock_step), schema.clock_step)
+        roles = column_roles([table], is_log=True)
+        clocks = [at for at in roles if roles[at] == "clock" and at not in cells.used]
+        step, _ = clock_step(table, clocks, cells.first_text())
+        ratio = pace_ratio(step or schema.clock_step, schema.clock_step)
         if max(ratio, 1 / ratio) > RATE_TOLERANCE:
-            raise OtherRate.of(table.file, f"{1 / ratio:.3g} times the rate of the training data")
+            rates = f"{1 / ratio:.3g} times the rate of the training data"
+            raise OtherRate(_OTHER_RATE.format(table.path, rates))
     for piece in cells.pieces(report):
         first, *others = np.split(piece.x, piece.breaks if schema.has_captures else [])
         yield first
@@ -156,17 +149,13 @@ def _table_blocks(
             yield from (None, block)
 
 
-def read_recording(
-    file: File, schema: Schema, report: Callable[[str], object] = note, table: Table | None = None
-) -> Iterator[NDArray[Any] | None]:
-    """Blocks [time, channels] like the training data's, with None where a capture ends."""
-    if table or file.kind in (*TABLES, None):
-        yield from _table_blocks(table or open_table(file, schema, is_capture=True), schema, report)
-        return
+def read_recording(file: File, schema: Schema) -> Iterator[NDArray[Any]]:
+    """The same, of a recording that is not a table."""
     for stretch in read_stretches(file):
         own, wanted = stretch.rate_hz, schema.rate_hz
         if own and wanted and not math.isclose(own, wanted, rel_tol=STATED_RATE_TOLERANCE):
-            raise OtherRate.of(file, f"{own:g} Hz but the training data at {wanted:g} Hz")
+            rates = f"{own:g} Hz but the training data at {wanted:g} Hz"
+            raise OtherRate(_OTHER_RATE.format(file.path, rates))
         yield conformed(stretch, schema, file.path)
 
 
@@ -181,11 +170,7 @@ def cut(readings: NDArray[Any], window: int, stride: int) -> NDArray[Any]:
 
 
 def cut_blocks(
-    blocks: Iterable[NDArray[Any] | None],
-    window: int,
-    stride: int,
-    report: Callable[[str], object] = note,
-    path: str = "",
+    blocks: Blocks, window: int, stride: int, report: Report = note, path: str = ""
 ) -> Iterator[NDArray[Any]]:
     """What cut would give for each capture's blocks joined, in views that are not empty."""
     held, to_skip, length = None, 0, 0

@@ -4,67 +4,29 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 from fewbytes.errors import UserError
+from fewbytes.files import lines as line_rules
+from fewbytes.files.columns import LABEL_NAMES, Columns
 from fewbytes.files.converted import as_text
-from fewbytes.files.lines import (
-    MISSING,
-    WITNESSES,
-    Dialect,
-    Row,
-    hides_numbers,
-    is_divider,
-    is_moment,
-    is_number,
-    open_text,
-    plain,
-    plain_dialect,
-    read_line,
-    wrapped_dialect,
-)
+from fewbytes.files.lines import MISSING, WITNESSES, Dialect, Row, is_divider, is_number, plain
 from fewbytes.files.listing import File
 from fewbytes.schema import Schema
 
-LABEL_NAMES = frozenset(
-    ("label", "labels", "class", "classes", "target", "category", "class_name", "class_label")
-)
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 17
 _is_fault = re.compile(r"(?i)err(or)?|fail(ed)?|ovf|timeout|nan|#\S+[!?]").fullmatch
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Table(Columns):
     file: File
+    text: File  # the file itself, or what it is converted to; of Parquet only the start
     dialect: Dialect
     is_capture: bool  # a stream that someone saved, whose first and last lines may be cut
-    header: tuple[str, ...]  # empty if there is none
-    width: int
-    above: list[str]  # the lines before the data
-    head: list[Row]  # the first rows of data
+    above: str  # the lines before the data
     is_all_head: bool
-    remarks: list[str]  # a sentence on each line that is left out; reading the cells adds to them
-
-    def column(self, at: int) -> list[str]:
-        return [row[at] for row in self.head]
-
-    @cached_property
-    def text_columns(self) -> list[int]:
-        rows = self.head[:: 1 + len(self.head) // WITNESSES]
-        found = []
-        for at, cells in enumerate(zip(*rows, strict=True)):
-            others = [cell for cell in cells if not is_number(cell)]
-            words = sum(cell.lower() not in MISSING for cell in others)
-            if words > len(cells) - len(others):
-                found.append(at)
-        return found
-
-    @cached_property
-    def blank_columns(self) -> list[int]:
-        """Those with neither a name nor a value, as a separator at the end of each line makes."""
-        top = self.header or self.head[0]
-        return [at for at, cell in enumerate(top) if not cell and not any(self.column(at))]
+    remarks: list[str]  # a sentence on each of those lines that is left out
 
 
 def _counts_up(row: Row) -> list[int]:
@@ -99,9 +61,8 @@ def _find_header(
     """The header, if any, and the index of the first row of data."""
     witnesses = [row for row in rows if len(row) == width and any(map(is_number, row))]
     columns = list(zip(*witnesses[-WITNESSES:], strict=True))
-    numeric = [
-        at for at, c in enumerate(columns) if 2 * sum(map(bool, map(is_number, c))) >= len(c)
-    ]
+    counts = [sum(bool(is_number(cell)) for cell in cells) for cells in columns]
+    numeric = [at for at, count in enumerate(counts) if 2 * count >= len(columns[at])]
     filled = sum(map(any, columns))
 
     def numbers(row: Row) -> int:
@@ -159,63 +120,68 @@ def _is_wrapped(rows: list[Row], schema: Schema, is_capture: bool) -> bool:
     fits, last = width == schema.width and not schema.is_wrapped, rows[-1]
     if fits and any(all(is_number(row[at]) for at in schema.used) for row in rows[-WITNESSES:]):
         return False  # whatever the other columns hide, training did without it
-    if schema.is_wrapped and not all(is_number(cell) or is_moment(cell) for cell in last):
+    if schema.is_wrapped and not all(is_number(c) or line_rules.is_moment(c) for c in last):
         return True
     is_tuple = last[0].startswith((*"([{<",)) and last[-1].endswith((*")]}>",))
-    return any(  # a few texts that repeat are labels, whatever they look like: <=50K, fault:2
-        hides_numbers(cells[-WITNESSES:], is_capture=is_capture)
-        and (
-            is_tuple or cells[-1].endswith((":", "=")) or len(set(cells)) > min(64, len(cells) / 2)
-        )
-        for cells in zip(*rows, strict=True)
-    )
+    for cells in zip(*rows, strict=True):
+        # A few texts that repeat are labels, whatever they look like: <=50K, fault:2.
+        is_varied = len(set(cells)) > min(64, len(cells) / 2)
+        is_no_label = is_tuple or is_varied or cells[-1].endswith((":", "="))
+        if is_no_label and line_rules.hides_numbers(cells[-WITNESSES:], is_capture=is_capture):
+            return True
+    return False
+
+
+def _names(header: Row, head: list[Row], dialect: Dialect) -> tuple[str, ...]:
+    """One for each column, from the header or from the lines themselves, or none at all."""
+    width = len(head[0])
+    if header:
+        header = [header[0].lstrip("#% "), *header[1:]]
+        if len(header) == width - 1 and any(row[-1] for row in head):
+            header.insert(0, "")  # R does not name the column of row names
+        return (*header, *[""] * width)[:width]
+    names, last, count = [], "", 0
+    for name in dialect.names if any(dialect.names) else ():
+        last, count = (name, 1) if name else (last, count + 1)
+        names.append(name or (last and f"{last} {count}"))  # "acc: 1, 2, 3" has acc, acc 2, acc 3
+    return tuple(names)
 
 
 def open_table(file: File, schema: Schema, *, is_capture: bool = False) -> Table:
-    file, size, lines = as_text(file), 0, list[str]()
-    with open_text(file) as text:
+    text, size, lines = as_text(file, most_batches=1), 0, list[str]()
+    with line_rules.open_text(text) as source:
         while len(lines) < (_HEAD_LINES if size < _HEAD_CHARACTERS else 6):
-            if not (line := read_line(text, file)):
+            if not (line := line_rules.read_line(source, file)):
                 break
             lines.append(line)
             size += len(line)
-        is_all_head = not text.read(1)
-    numbered = _rows(lines, dialect := plain_dialect(lines), file, is_capture)
-    if _is_wrapped([*numbered.values()], schema, is_capture):
-        numbered = _rows(lines, dialect := wrapped_dialect(lines), file, is_capture)
+        is_all_head = not source.read(1)
+    is_typed = file.kind in ("parquet", "arff")  # whose columns and their names are certain
+    dialect = Dialect(",") if is_typed else line_rules.plain_dialect(lines)
+    numbered = _rows(lines, dialect, file, is_capture)
+    if not is_typed and _is_wrapped([*numbered.values()], schema, is_capture):
+        numbered = _rows(lines, dialect := line_rules.wrapped_dialect(lines), file, is_capture)
     places, rows = list(numbered), list(numbered.values())
     if not (width := _width(rows)):
-        if len(rows) < 2:
-            raise UserError(f"{file.path} has no rows of numbers; check that it was saved whole.")
         raise UserError(
-            f"{file.path} has no row of numbers in its first {_HEAD_LINES} lines; give a table "
-            "whose cells are separated by commas, semicolons, tabs or spaces."
+            f"{file.path} has no rows of numbers in its first {_HEAD_LINES} lines; check that it "
+            "was saved whole, with commas, semicolons, tabs or spaces between its cells."
         )
     # These names mark a row as the header even if the rest of it is numbers.
     asked = (schema.label or "", schema.group or "", *schema.ignore, *schema.columns)
     names = {*schema.header, *(name for name in asked if not is_number(name)), "id", "timestamp"}
     known = {*map(plain, names), *LABEL_NAMES} - {"", "first", "last"}
-    header, first = _find_header(rows, width, known, is_capture)
+    header, first = (rows[0], 1) if is_typed else _find_header(rows, width, known, is_capture)
     if not (head := [row for row in rows[first:] if len(row) == width and row != header]):
         raise UserError(f"{file.path} has a header but no rows; check that it was saved whole.")
     if not dialect.delimiter and (any(dialect.names) or len(header) not in (width, width - 1)):
         header = []
-    is_expected = bool(schema.header) or not schema.width
+    is_expected = is_typed or bool(schema.header) or not schema.width
     remarks = [
         f"{file.path}, row {at + 1}, is left out as no row of readings: {lines[at].strip()[:60]!r}."
         for at, row in zip(places, rows[:first], strict=False)
         if (row is not header or not is_expected) and not row[0].startswith("#")
     ]
-    if header:
-        header = [header[0].lstrip("#% "), *header[1:]]
-        if len(header) == width - 1 and any(row[-1] for row in head):
-            header.insert(0, "")  # R does not name the column of row names
-        header = (header + [""] * width)[:width]
-    elif any(dialect.names):  # after "acc: 1, 2, 3" come "acc 2" and "acc 3"
-        for at, name in enumerate(dialect.names):
-            last = (
-                max((k for k in range(at) if dialect.names[k]), default=None) if not name else None
-            )
-            header.append(name if last is None else f"{dialect.names[last]} {at - last + 1}")
-    above = lines[: places[first]]
-    return Table(file, dialect, is_capture, tuple(header), width, above, head, is_all_head, remarks)
+    columns = file.path, _names(header, head, dialect), width, head, not dialect.delimiter
+    above = "".join(lines[: places[first]])
+    return Table(*columns, file, text, dialect, is_capture, above, is_all_head, remarks)

@@ -12,6 +12,7 @@ from fewbytes.errors import UserError
 from fewbytes.files.arrays import KEYED
 from fewbytes.files.listing import File, InMemory, role_of
 from fewbytes.files.recordings import cut, cut_blocks, read_recording, read_stretches
+from fewbytes.files.samples import read_samples
 from fewbytes.schema import Schema
 from tests import data_files
 
@@ -62,7 +63,9 @@ def test_a_damaged_file_is_read_or_named(tmp_path, suffix):
         damaged[: rng.integers(1, 5 * len(whole))].tofile(path)
         try:
             if suffix == "mat":
-                [array.read() for array in KEYED["mat"](File(str(path))).values()]
+                [np.asarray(array) for array in KEYED["mat"](File(str(path))).values()]
+            elif suffix == "csv":
+                list(read_samples(File(str(path)), Schema((3,), window=1, width=3)))
             else:
                 list(read_recording(File(str(path)), Schema(width=3)))
         except UserError as error:

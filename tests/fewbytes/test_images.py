@@ -4,7 +4,7 @@ from PIL import Image
 
 from fewbytes.errors import UserError
 from fewbytes.files import pictures
-from fewbytes.files.pictures import fit_frame, read_image
+from fewbytes.files.pictures import decode, fit_frame
 
 GREY = np.random.default_rng(0).integers(0, 256, (6, 9), np.uint8)
 # What a camera stores, under each EXIF orientation, for an upright picture.
@@ -18,6 +18,11 @@ STORED = {
     7: lambda x: np.rot90(x, 2).T,
     8: lambda x: np.rot90(x, -1),
 }
+
+
+def read_image(path, shape, **options):
+    with path.open("rb") as stream:
+        return decode(stream, str(path), shape, **options)
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,7 @@ def test_a_log_of_several_wearers(tmp_path, header):
     assert_reads_x(path)
     data = load_dataset(path, window=10, stride=10, group=None if header else 1)
     assert "1 of the 2 groups, held out whole" in data.summary() and len(data.test) == 8
+    assert load_dataset(path).reading.used == [3, 4, 5]
     assert "share 2 groups (7, 8)" in load_dataset(path, path, window=10, group=1).summary()
 
 
@@ -222,6 +223,28 @@ def test_a_folder_for_each_wearer_and_a_board_that_talks_first(tmp_path):
 
 def test_a_stray_blank_line_divides_nothing(tmp_path):
     assert_reads_x(takes(tmp_path, lambda x, _: text_of(x[:13]) + "\n" + text_of(x[13:])))
+
+
+def test_a_continuous_log_may_have_regular_blank_lines(tmp_path):
+    takes(tmp_path, lambda x, _: "\n".join(map(text_of, np.split(x, 8))))
+    with pytest.raises(UserError, match="or --continuous if the log runs on"):
+        load_dataset(tmp_path, window=10)
+    assert_reads_x(tmp_path, continuous=True)
+
+
+def test_labelled_logs_of_several_sensors_are_not_pooled(tmp_path):
+    rows = [[("idle", "shake")[at // 80], *row] for at, row in enumerate(X.reshape(-1, 3))]
+    written(tmp_path / "accel/7.txt", text_of(rows))
+    written(tmp_path / "gyro/7.txt", text_of([row[0], 50, 60, 70] for row in rows))
+    assert_reads_x(tmp_path, label=1)
+
+
+def test_a_sensor_s_name_is_not_advised_as_the_class(tmp_path):
+    for sensor in ("acc", "gyro"):
+        takes(tmp_path, lambda x, _: text_of(x), sensor + "_{}_{}.txt")
+    with pytest.raises(UserError, match="named for their sensors"):
+        load_dataset(tmp_path, window=10)
+    assert_reads_x(tmp_path, names="*_{label}_*")
 
 
 def test_rows_that_are_whole_signals(tmp_path):
@@ -396,6 +419,20 @@ def test_tables_that_are_not_plain_text(tmp_path, suffix):
         load_dataset(written(path, path.read_bytes()[:60]))
 
 
+def test_parquet_of_many_batches_keeps_its_names_and_places_a_gap(tmp_path):
+    import pyarrow.parquet
+
+    x, path = RNG.normal(size=(700, 2000)).astype(np.float32), tmp_path / "t.parquet"
+    columns = {str(400 + at): own for at, own in enumerate(x.T)} | {"y": np.arange(700) % 2}
+    pyarrow.parquet.write_table(pyarrow.table(columns), path)
+    data = load_dataset(path, path)
+    np.testing.assert_array_equal(data.train.x, x)
+    np.testing.assert_array_equal(data.train.y, columns["y"])
+    pyarrow.parquet.write_table(pyarrow.table(columns | {"401": [*x[:-1, 1], None]}), path)
+    with pytest.raises(UserError, match=r"row 701, column 2 \('401'\): an empty cell"):
+        load_dataset(path)
+
+
 def test_series_of_the_uea_archive(tmp_path):
     def series(x):
         lines = (text_of(one.T).replace("\n", ":") + "ab"[at % 2] for at, one in enumerate(x))
@@ -410,6 +447,9 @@ def test_series_of_the_uea_archive(tmp_path):
     np.testing.assert_array_equal(np.concatenate([data.train.x, data.test.x]), np.float32(x))
     assert data.sample_type == SampleType("signal", 10, 1, 3)
     assert_edge_agrees(data, data.test, tmp_path / "T_TEST.ts")
+    regression = "@targetLabel true\n@data\n" + "".join(f"1,2,{at}:{at / 7}\n" for at in range(30))
+    with pytest.raises(UserError, match="is a measurement"):
+        load_dataset(written(tmp_path / "r.ts", regression))
     with pytest.raises(UserError, match="series of 7 to 10 readings"):
         load_dataset(written(tmp_path / "u.ts", series([x[0], x[1, :7]])))
 

@@ -55,9 +55,15 @@ def first_copies(x: NDArray[Any]) -> NDArray[np.int64] | None:
     ordered = np.sort(prints)
     if (ordered[1:] != ordered[:-1]).all() or is_coarse(x):
         return None
-    order, first = np.argsort(prints), np.empty(len(x), np.int64)  # a stable sort is far slower
+    # numpy sorts values far faster than it finds their order, so each carries its own index. That
+    # costs the hash its last bits, which a second sort, of what is nearly in order, makes up for.
+    mask = np.uint64((1 << len(x).bit_length()) - 1)
+    order = (np.sort(prints & ~mask | np.arange(len(x), dtype=np.uint64)) & mask).view(np.int64)
+    if ((found := prints[order]) != ordered).any():
+        order = order[np.argsort(found, kind="stable")]
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
-    first[order] = np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(x)))
+    first = np.empty(len(x), np.int64)
+    first[order] = order[starts].repeat(np.diff(starts, append=len(x)))
     return first
 
 

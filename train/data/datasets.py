@@ -215,12 +215,12 @@ def _read(path: Path | None, load: DataLoad) -> Parts:
         parts: Parts = {"train": LabelledArray(digits.images.astype(np.uint8), digits.target)}
     else:
         parts = read_parts(path, load)
-    if load.is_first and (load.schema.label or load.schema.width):
+    if load.is_first and (load.schema.label or load.schema.width or load.format == "ts"):
         _require_class_labels(next(iter(parts.values())), load)
     if load.format not in (*TABLES, "picture", "sound", "impulse", "npy"):
         load.refuse("arrays of whole samples", "names")
     if load.format not in TABLES:
-        load.refuse("files that are not tables", "sensor")
+        load.refuse("files that are not tables", "sensor", "continuous")
     for role, part in parts.items():
         if isinstance(part, LabelledArray):
             flat = load.schema.events and not load.is_first  # whose shape is then the window's
@@ -355,6 +355,7 @@ def load_dataset(
     sensor: str | None = None,
     kind: SampleKind | None = None,
     events: bool = False,
+    continuous: bool = False,
     seed: int = 0,
     progress: bool = False,
 ) -> Dataset:
@@ -386,6 +387,7 @@ def load_dataset(
         sensor=sensor,
         kind=_checked_kind(kind),
         events=events,
+        continuous=continuous,
     )
     tested = None if test is None else locate(test)
     wanted = ("train", "test") if test is None else ("train",)

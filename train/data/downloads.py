@@ -134,7 +134,8 @@ def fetch(name: str) -> Path:
         if _CIFAR_FILE in published.md5:
             arrays = _read_cifar(folder / _CIFAR_FILE)
         else:
-            arrays = {k: open_array(File(str(folder / f))).read() for k, f in _IDX_FILES.items()}
+            files = {key: File(str(folder / name)) for key, name in _IDX_FILES.items()}
+            arrays = {key: np.asarray(open_array(file)) for key, file in files.items()}
         for key in ("y_train", "y_test"):
             arrays[key] = np.array(published.classes.split(","))[arrays[key]]
     with staged_file(kept) as archive:

@@ -92,6 +92,9 @@ class Labels:
         is_whole = values.dtype.kind == "f" and bool((values % 1 == 0).all())
         return cls([str(int(value) if is_whole else value) for value in values], index)
 
+    def name_of(self, sample: int) -> str:
+        return self.names[self.index[sample]]
+
     def numbered(self, classes: Sequence[str]) -> NDArray[np.int64]:
         """Each sample's index into these classes, which must include its own."""
         spellings = {_composed(name): name for name in classes}

@@ -11,16 +11,8 @@ if TYPE_CHECKING:
     from train.data.datasets import Dataset
 
 # Each is an option of the commands and an argument of load_dataset.
-READING_OPTIONS: tuple[str, ...] = (
-    "label",
-    "ignore",
-    "columns",
-    "window",
-    "stride",
-    "shape",
-    "order",
-)
-READING_OPTIONS += ("names", "group", "sensor", "kind", "events")
+READING_OPTIONS: tuple[str, ...] = ("label", "ignore", "columns", "window", "stride", "shape")
+READING_OPTIONS += ("order", "names", "group", "sensor", "kind", "events", "continuous")
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -81,6 +73,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="each recording is one event, of any length; the device then finds them in its stream",
     )
+    add("--continuous", action="store_true", help="blank lines divide no log into captures")
     add(
         "--stride",
         type=_readings,

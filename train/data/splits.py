@@ -79,6 +79,13 @@ def _spare_every_class(fold: Numbers, counts: Any) -> None:
             fold[groups[0]] = -1
 
 
+def _renumbered(groups: Numbers) -> Numbers:
+    """From 0 with no gaps, in the same order. Small numbers need no sort for that."""
+    if groups.dtype.kind == "i" and 0 <= groups.min() <= groups.max() < 8 * len(groups):
+        return (np.cumsum(np.bincount(groups) > 0) - 1)[groups]
+    return np.unique(groups, return_inverse=True)[1]
+
+
 def stratified_folds(
     y: Numbers, folds: int, seed: int, groups: Numbers | None = None, sizes: Numbers | None = None
 ) -> Numbers:
@@ -94,7 +101,7 @@ def stratified_folds(
         return _deal_samples(y, folds, rng)
     from scipy.sparse import csr_array
 
-    group = np.unique(groups, return_inverse=True)[1]
+    group = _renumbered(np.asarray(groups))
     counts = csr_array((np.ones(len(y)) if sizes is None else sizes, (group, y)))
     if counts.shape[0] <= _FEW_GROUPS and counts.nnz > counts.shape[0]:
         fold = _place_groups(counts, folds, rng)

@@ -39,9 +39,11 @@ def long_enough(recordings: list[Recording], load: DataLoad) -> list[Recording]:
             if lost
             else f"Most of the {len(lengths):,} recordings in {load.path} are too short"
         )
+        other = "longer recordings"
+        if load.schema.has_captures and load.is_first:
+            other = "--continuous if the log runs on across its blank lines"
         raise UserError(
-            f"{problem}, and a window needs {window:,}; "
-            f"give --window {fitting}, or longer recordings."
+            f"{problem}, and a window needs {window:,}; give --window {fitting}, or {other}."
         )
     if short := [*map(str, lengths[is_short])]:
         load.notes.append(

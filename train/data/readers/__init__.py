@@ -1,27 +1,21 @@
 """Labelled samples and recordings out of users' files. This module only finds the right reader."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from fewbytes.errors import UserError
+from fewbytes.files import listing
 from fewbytes.files.array_keys import GROUP_WORDS, LABEL_WORDS
 from fewbytes.files.arrays import KEYED
 from fewbytes.files.column_roles import column_roles
 from fewbytes.files.columns import list_names
-from fewbytes.files.listing import (
-    TABLES,
-    File,
-    is_container,
-    list_files,
-    role_of,
-    unsupported,
-    words,
-)
+from fewbytes.files.listing import TABLES, File, role_of, words
 from fewbytes.files.table_layout import open_table
 from train.data.readers import arrays
 from train.data.readers.classes import label_files
-from train.data.readers.load import ByRole, DataLoad, Parts
-from train.data.readers.names import beside
+from train.data.readers.load import ByRole, DataLoad, Labelled, Parts
+from train.data.readers.names import beside, one_sensor, with_named_fields
 from train.data.readers.pictures import read_pictures
 from train.data.readers.recordings import read_recordings
 from train.data.readers.tables import read_tables
@@ -29,8 +23,24 @@ from train.data.readers.tables import read_tables
 _MOST_PAIRS = 200  # tables in one folder, among which labels are looked for
 
 
-def _read_labelled(by_role: ByRole, load: DataLoad) -> Parts:
-    return (read_pictures if load.format == "picture" else read_recordings)(by_role, load)
+def _read_listed(found: ByRole, load: DataLoad) -> Parts:
+    """Files of one kind. Tables that have no class here have one for each row."""
+    if pattern := load.schema.names:
+        found = {r: [with_named_fields(e, pattern, load) for e in own] for r, own in found.items()}
+    first = next(entry for entries in found.values() for entry in entries)
+    load.set_format(first.file)
+    found = load.choose(one_sensor(found, load) if load.format in TABLES else found)
+    for role, entries in found.items():  # groups count only if all files have them
+        if 0 < sum(entry.group is None for entry in entries) < len(entries):
+            found[role] = [replace(entry, group=None) for entry in entries]
+    if load.format == "picture":
+        return read_pictures(found, load)
+    return (read_tables if first.has_label_within else read_recordings)(found, load)
+
+
+def _read_tables(by_role: dict[str, list[File]], load: DataLoad) -> Parts:
+    found = {r: [Labelled(f, "", has_label_within=True) for f in own] for r, own in by_role.items()}
+    return _read_listed(found, load)
 
 
 def _read_file(file: File, load: DataLoad) -> Parts:
@@ -41,17 +51,14 @@ def _read_file(file: File, load: DataLoad) -> Parts:
         return arrays.read_npy(file, load)
     if kind in (*TABLES, None):
         is_named = schema.has_recordings and schema.width and schema.label_at is None
-        if (
-            is_named
-            and not beside(file, LABEL_WORDS, load)
-            and (found := label_files([file], load))
-        ):
-            return _read_labelled(found, load)
-        return read_tables({load.wanted[0]: [file]}, load)
+        is_named = is_named and not beside(file, LABEL_WORDS, load)
+        if is_named and (found := label_files([file], load)):
+            return _read_listed(found, load)
+        return _read_tables({load.wanted[0]: [file]}, load)
     if kind == "idx":
         raise UserError(f"{file.path} has no labels; give the folder of all the IDX files.")
     if kind in ("other", "zip"):
-        raise unsupported(file)
+        raise listing.unsupported(file)
     raise UserError(
         f"{file.path} has no class; put each class's files in a folder of its name, and give the "
         "folder that holds those, or say where the names have it, as with --names '{label}_*'."
@@ -90,7 +97,7 @@ def _read_loose_tables(files: list[File], load: DataLoad) -> Parts:
                 "name their label column with --label or, if each is a recording, say where its "
                 "name has the class, as with --names '{label}'."
             )
-    return read_tables(by_role, load)
+    return _read_tables(by_role, load)
 
 
 def _with_labels_beside(tables: list[File], load: DataLoad) -> list[File]:
@@ -102,7 +109,7 @@ def _with_labels_beside(tables: list[File], load: DataLoad) -> list[File]:
 
 
 def _read_container(path: Path, load: DataLoad) -> Parts:
-    files = list_files(path)
+    files = listing.list_files(path)
     kinds: dict[str | None, list[File]] = {}
     for file in files:
         kinds.setdefault(kind := file.kind, []).append(file)
@@ -113,17 +120,15 @@ def _read_container(path: Path, load: DataLoad) -> Parts:
     if not load.schema.label and load.schema.label_at is None:
         texts = kinds.get("table", []) + kinds.get("text", [])
         if paired := _with_labels_beside(texts, load):
-            return read_tables(_by_role(paired, load), load)
+            return _read_tables(_by_role(paired, load), load)
     if by_role := label_files(files, load):
-        return _read_labelled(by_role, load)
+        return _read_listed(by_role, load)
     if found := kinds.get("idx") or kinds.get("npy"):
         return arrays.read_array_files(found, load)
     if whole := kinds.get("npz", []) + kinds.get("mat", []):
         if "table" in kinds:
             names = list_names([file.name for file in whole + kinds["table"]])
-            raise UserError(
-                f"{path} holds {names}; give one with --data, and any other with --test."
-            )
+            raise UserError(f"{path} holds {names}; give one with --data, and any with --test.")
         return arrays.read_keyed(_by_role(whole, load) if whole[1:] else {"train": whole}, load)
     loose = kinds.get("picture") or kinds.get("sound") or kinds.get("impulse") or []
     tables = next(filter(None, map(kinds.get, TABLES)), [])
@@ -141,7 +146,11 @@ def _read_container(path: Path, load: DataLoad) -> Parts:
 
 def read_parts(path: Path, load: DataLoad) -> Parts:
     """Each of the wanted parts that is there. The first one always is."""
-    parts = _read_container(path, load) if is_container(path) else _read_file(File(str(path)), load)
+    parts = (
+        _read_container(path, load)
+        if listing.is_container(path)
+        else _read_file(File(str(path)), load)
+    )
     for option in ("label", "group"):  # a file is kept by its place beside the data
         if (asked := getattr(load.schema, option)) and Path(asked).suffix and Path(asked).is_file():
             load.set(**{option: os.path.relpath(asked, path.parent)})

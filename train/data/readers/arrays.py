@@ -3,41 +3,31 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
-from fewbytes.files.array_keys import GROUP_WORDS, LABEL_WORDS, group_key, label_key, sample_keys
+from fewbytes.files.array_keys import GROUP_WORDS, LABEL_WORDS, label_and_group_keys, sample_keys
 from fewbytes.files.arrays import KEYED, Array, open_array
-from fewbytes.files.columns import (
-    asked_unused,
-    find_column,
-    list_names,
-    match_columns,
-    with_columns,
-)
+from fewbytes.files.columns import Columns, list_names
 from fewbytes.files.listing import File, role_of
+from fewbytes.files.matching import match_columns
 from train.data.readers.columns import describe
-from train.data.readers.load import DataLoad, LabelledArray, Parts, join_arrays
+from train.data.readers.load import DataLoad, LabelledArray, Parts
 from train.data.readers.names import beside, read_list
 
 _is_place = re.compile(r"(?i)first|last|-1|\d+").fullmatch
 
 
-def _from_matrix(matrix: NDArray[Any], load: DataLoad) -> LabelledArray:
+def _from_matrix(array: Array, load: DataLoad) -> LabelledArray:
     """An array that has its labels in one of its columns."""
-    schema = load.schema
-    if matrix.ndim != 2:
+    if (matrix := np.asarray(array)).ndim != 2:
         raise UserError(f"{load.path} has no columns, as it is not a matrix; give other labels.")
-    if not schema.width:
-        present = range(matrix.shape[1])
-        at = find_column(schema.label or "", (), present, load.path)
-        unused = asked_unused(schema, (), present, load.path, set())
-        load.schema = with_columns(schema, (), len(present), at, unused, load.path)
+    columns = Columns.of(load.path, matrix.shape[1])
+    if not load.schema.width:
+        load.schema = columns.settle(load.schema, at := columns.find(load.schema.label or ""))
         load.notes += [f"The label is column {at + 1}, as asked.", describe(load.schema)]
-    used, label_at = match_columns(load.schema, (), matrix.shape[1], load.path)
+    used, label_at = match_columns(load.schema, columns)
     if label_at is None:
         raise UserError(f"{load.path} has no label column; give it the training data's.")
     return LabelledArray(matrix.take(used, axis=1), matrix[:, label_at])
@@ -56,18 +46,17 @@ def _pair_up(arrays: Mapping[str, Array], load: DataLoad) -> dict[str, list[Labe
 
     def rows(key: str, role: str) -> LabelledArray:
         if in_column and (load.is_first or asked.width in shapes[key][1:]):
-            return _from_matrix(arrays[key].read(), load)
-        labels = label_key(shapes, key, asked, load.path)
-        groups = group_key({k: s for k, s in shapes.items() if k != labels}, key, asked)
+            return _from_matrix(arrays[key], load)
+        labels, groups = label_and_group_keys(shapes, key, asked, load.path)
         if load.format != "ts":
             also = f"; their groups are {groups}" if groups else ""
             load.notes.append(f"The {role} samples are {key}, and their labels {labels}{also}.")
-        x, y = arrays[key].read(), arrays[labels].read()
+        x, y = np.asarray(arrays[key]), np.asarray(arrays[labels])
         if y.ndim == 2 and len(y) not in (len(x), x.shape[-1]):
             y = y.T
         if y.ndim and len(x) != len(y) and x.shape[-1] == len(y):
             x = np.moveaxis(x, -1, 0)
-        return LabelledArray(x, y, arrays[groups].read() if groups else None)
+        return LabelledArray(x, y, np.asarray(arrays[groups]) if groups else None)
 
     keys = sample_keys(shapes, asked, load.path)
     if "train" not in load.wanted:  # so that no other part is read
@@ -76,7 +65,7 @@ def _pair_up(arrays: Mapping[str, Array], load: DataLoad) -> dict[str, list[Labe
 
 
 def _joined(by_role: Mapping[str, Sequence[LabelledArray]], load: DataLoad) -> Parts:
-    return {role: join_arrays(pieces) for role, pieces in load.choose(by_role).items()}
+    return {role: LabelledArray.joined(pieces) for role, pieces in load.choose(by_role).items()}
 
 
 def read_keyed(files: Mapping[str, Sequence[File]], load: DataLoad) -> Parts:
@@ -92,10 +81,7 @@ def read_keyed(files: Mapping[str, Sequence[File]], load: DataLoad) -> Parts:
     is_unfolded = is_flat and len(load.schema.shape) > 1 and not load.schema.order
     if load.is_first and load.format == "mat" and is_unfolded:
         load.set(order="columns")
-        load.notes.append(
-            "Each sample fills its shape column by column, as in MATLAB; "
-            "--order rows is the other way."
-        )
+        load.notes.append("Samples fill their shape by columns, as in MATLAB; see --order.")
     return _joined(by_role, load)
 
 
@@ -113,7 +99,7 @@ def read_npy(file: File, load: DataLoad) -> Parts:
     label, path, role = load.schema.label or "", Path(file.path), load.wanted[0]
     labels = beside(file, LABEL_WORDS, load)
     if _is_place(label) or (load.schema.width and not labels):
-        return {role: _from_matrix(open_array(file).read(), load)}
+        return {role: _from_matrix(open_array(file), load)}
     load.refuse("samples in an array", "columns", "ignore")
     if label and load.is_first and not Path(label).is_file():
         raise UserError(f"{label} does not exist; give --label an .npy, first or last.")
@@ -125,6 +111,6 @@ def read_npy(file: File, load: DataLoad) -> Parts:
             f"{name}.npy."
         )
     load.notes.append(f"The labels of {path.name} are in {labels.name}.")
-    x, groups = open_array(file).read(), beside(file, GROUP_WORDS, load)
+    x, groups = np.asarray(open_array(file)), beside(file, GROUP_WORDS, load)
     who = read_list(groups, len(x)) if groups else None
     return {role: LabelledArray(x, read_list(labels, len(x)), who)}

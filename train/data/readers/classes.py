@@ -1,9 +1,10 @@
 """The class, the part and the group of each file in a folder, from wherever people put them."""
 
+import os
 import re
 from dataclasses import replace
+from itertools import takewhile
 
-from fewbytes.errors import UserError
 from fewbytes.files.column_roles import says_who
 from fewbytes.files.columns import list_names
 from fewbytes.files.listing import TABLES, File, role_of, sensor_of
@@ -14,11 +15,8 @@ from train.data.readers.load import ByRole, DataLoad, Labelled
 
 # Ties go to the earlier.
 _SAMPLE_KINDS = ("picture", "sound", "impulse", "table", "npy", "workbook", "parquet", "text")
-_is_fold = re.compile(
-    r"(?i)(fold|part|split|batch|chunk|shard)[-_ ]?(\d+|[a-z](?<=[-_ ].))"
-).fullmatch
+_FOLD = re.compile(r"(?i)(fold|part|split|batch|chunk|shard)[-_ ]?(\d+|[a-z](?<=[-_ ].))")
 _numbered = re.compile(r"(\D+?)[-_ ]?\d+").fullmatch
-Place = tuple[str, ...]
 
 
 def _part_of(folder: str) -> str | None:
@@ -27,17 +25,6 @@ def _part_of(folder: str) -> str | None:
     for ending in ("set", "data", "images"):
         bare = bare.removesuffix(ending).rstrip("_- ")
     return role_of(bare) if bare.isalpha() and (len(bare) > 3 or bare == "val") else None
-
-
-def _class_depth(places: set[tuple[str, ...]]) -> int:
-    """How many folders only wrap the data, as the one in a zip does."""
-    depth = 0
-    while all(len(place) > depth + 1 for place in places):
-        names = {place[depth] for place in places}
-        if len(names) > 1 or _part_of(*names):
-            break
-        depth += 1
-    return depth
 
 
 def _sample_files(files: list[File]) -> list[File]:
@@ -67,8 +54,9 @@ def _from_places(files: list[File]) -> ByRole:
     wrapper = min(deepest, key=len)
     if len(deepest) > 2 and all(place[: len(wrapper)] == wrapper for place in deepest):
         deepest.remove(wrapper)
-    depth = _class_depth(deepest)
-    places = {folder: tuple(p for p in folder[depth:] if not _is_fold(p)) for folder in deepest}
+    shared = os.path.commonprefix([folder[:-1] for folder in deepest])  # noqa: RUF071
+    depth = len([*takewhile(lambda name: not _part_of(name), shared)])  # these only wrap the data
+    places = {f: [name for name in f[depth:] if not _FOLD.fullmatch(name)] for f in deepest}
     tops = {place[0] for place in places.values() if len(place) > 1}
     roles = dict.fromkeys(places, "train")
     if all(place and _part_of(place[0]) for place in places.values()) or (
@@ -78,13 +66,11 @@ def _from_places(files: list[File]) -> ByRole:
         places = {folder: places[folder][1:] for folder in roles}
     elif all(len(place) > 1 and _part_of(place[1]) for place in places.values()):
         roles = {folder: _part_of(place[1]) or "" for folder, place in places.items()}
-    people: dict[Place, str] = {}
+    people: dict[tuple[str, ...], str] = {}
     stems = {names.class_in_name(file)[1] for file in files if file.kind in TABLES} - {""}
+    are_named = len(stems) > 1 and not any(map(sensor_of, stems))
     has_classes_within = all(
-        not (_numbered(p[1]) or _part_of(p[1]))
-        if p[1:]
-        else len(stems) > 1 and not any(map(sensor_of, stems))
-        for p in places.values()
+        not (_numbered(p[1]) or _part_of(p[1])) if p[1:] else are_named for p in places.values()
     )
     if has_classes_within and all(place and _is_person(place[0]) for place in places.values()):
         people, places = {f: p[0] for f, p in places.items()}, {f: p[1:] for f, p in places.items()}
@@ -106,29 +92,19 @@ def _from_file_names(found: ByRole, load: DataLoad) -> ByRole | None:
     for role, entries in found.items():
         for entry in entries:
             part, label = names.class_in_name(entry.file)
-            named.setdefault(part if role == "train" else role, []).append(
-                replace(entry, label=label)
-            )
+            own_role = part if role == "train" else role
+            named.setdefault(own_role, []).append(replace(entry, label=label))
     files = [entry.file for entries in named.values() for entry in entries if entry.label]
-    labels = _labels(named)
-    if len(labels) < (2 if load.is_first else 1) or (
-        files[0].kind == "npy" and not load.schema.has_recordings
-    ):
+    if len(labels := _labels(named)) < (2 if load.is_first else 1):
         return None
-    if files[0].kind == "picture" and len(labels) == len(files) and load.is_first:
+    if (kind := files[0].kind) == "npy" and not load.schema.has_recordings:
         return None
-    if files[0].kind in TABLES and load.is_first:
-        some = files[:: 1 + len(files) // 8]
+    if load.is_first:
+        some = files[:: 1 + len(files) // 8] if kind in TABLES else []
         if any(has_own_label(open_table(file, load.schema, is_capture=True)) for file in some):
             return None
-        if all(sensor_of(label) == label.lower() for label in labels) and any(
-            "acc" in x.lower() for x in labels
-        ):
-            raise UserError(
-                f"{load.path} holds one recording, with a file for each sensor; "
-                "give a folder of such folders, each named for its class."
-            )
-    if load.is_first:
+        if kind == "picture" and len(labels) == len(files):
+            return None
         names.require_plain_names(labels, files[0])
         load.set(has_named_classes=True)
     load.notes.append("Each file's class is its name, less any number; --names reads it otherwise.")
@@ -150,7 +126,7 @@ def _from_anywhere(files: list[File], load: DataLoad) -> ByRole | None:
         about = [f for f in samples if re.search(r"(?i)label|index|list|manifest", f.stem)][:4]
         listed = [*lists.file_lists(samples, about)]
     is_named = "{label}" in (schema.names or "")
-    for_labels = not is_named and any(len(next(iter(own.rows.values()))) > 1 for own in listed)
+    for_labels = not is_named and any(own.columns.width > 1 for own in listed)
     if for_labels := for_labels and (len(_labels(found)) < 2 or bool(schema.label)):
         found = {role: [replace(e, label="") for e in own] for role, own in found.items()}
     elif kind in TABLES and schema.label:
@@ -167,27 +143,13 @@ def _from_anywhere(files: list[File], load: DataLoad) -> ByRole | None:
     taken = {e.file.path for own in found.values() for e in own if e.label or is_named}
     taken |= {own.file.path for own in listed}
     if left := ["/".join(file.parts) for file in files if file.path not in taken and file.kind]:
-        load.notes.append(
-            f"Left out, as of another kind or in no class: {list_names(left, 4)} ({len(left):,})."
-        )
+        listing = f"{list_names(left, 4)} ({len(left):,})"
+        load.notes.append(f"Left out, as of another kind or in no class: {listing}.")
     return {role: [e for e in own if e.label or is_named] for role, own in found.items()}
 
 
 def label_files(files: list[File], load: DataLoad) -> ByRole | None:
-    """The wanted parts' files, or None if nothing outside the files gives them classes."""
+    """The files of each part, or None if nothing outside the files gives them classes."""
     own = [file for file in files if file.name == lists.IMPULSE_LIST]
     found = lists.from_impulse_lists(own, files, load) if own else _from_anywhere(files, load)
-    if not found or not any(found.values()):
-        return None
-    if load.schema.names:
-        found = {
-            role: [replace(e, **names.named_fields(e.file, load)) for e in entries]  # type: ignore[arg-type]
-            for role, entries in found.items()
-        }
-    first = next(entry for entries in found.values() for entry in entries)
-    found = load.choose(names.one_sensor(found, load) if first.file.kind in TABLES else found)
-    load.set_format(first.file)
-    for role, entries in found.items():  # groups count only if all files have them
-        if 0 < sum(entry.group is None for entry in entries) < len(entries):
-            found[role] = [replace(entry, group=None) for entry in entries]
-    return found
+    return found if found and any(found.values()) else None

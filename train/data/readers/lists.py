@@ -9,10 +9,11 @@ from typing import Any
 
 from fewbytes.errors import UserError
 from fewbytes.files.column_roles import says_label, says_who, spoken
-from fewbytes.files.columns import find_column, label_columns, list_names
-from fewbytes.files.converted import as_text
-from fewbytes.files.lines import Dialect, Row, is_number, open_text
+from fewbytes.files.columns import Columns, list_names
+from fewbytes.files.converted import read_rows
+from fewbytes.files.lines import Row, is_number
 from fewbytes.files.listing import TABLES, File, decoding, role_of
+from train.data.readers.columns import named_label
 from train.data.readers.load import ByRole, DataLoad, Labelled
 
 IMPULSE_LIST = "info.labels"
@@ -37,9 +38,8 @@ def _impulse_labels(entry: Any, load: DataLoad) -> Iterator[tuple[str, slice | N
             yield str(run["label"]), slice(int(run["startIndex"]), int(run["endIndex"]) + 1)
     elif label["type"] == "keyvalue-labels" and (keys := list(label["labels"])):
         if asked not in keys and (asked or keys[1:]):
-            raise UserError(
-                f"{entry['path']} has the labels {list_names(keys)}; choose one with --label."
-            )
+            labels = list_names(keys)
+            raise UserError(f"{entry['path']} has the labels {labels}; choose one with --label.")
         load.is_label_used = True
         yield str(label["labels"][asked or keys[0]]), None
 
@@ -55,9 +55,7 @@ def from_impulse_lists(lists: list[File], files: list[File], load: DataLoad) -> 
                     unused["are for tuning the post-processing"] += 1
                     continue
                 if not (file := by_place.get((*listing.parts[:-1], *entry["path"].split("/")))):
-                    raise UserError(
-                        f"{listing.path} lists {entry['path']}, which is missing; export again."
-                    )
+                    raise UserError(f"{listing.path} lists {entry['path']}, which is missing.")
                 group = (entry.get("metadata") or {}).get(load.schema.group)
                 own = [Labelled(file, *pair, group) for pair in _impulse_labels(entry, load)]
                 found.setdefault(role_of(entry.get("category", "")) or "train", []).extend(own)
@@ -76,30 +74,19 @@ def from_impulse_lists(lists: list[File], files: list[File], load: DataLoad) -> 
 @dataclass(frozen=True)
 class FileList:
     file: File
-    header: Row
+    columns: Columns
     rows: dict[str, Row]  # by the path of the file that each names
     names_at: int
 
-    def column(self, asked: str) -> int:
-        return find_column(
-            asked, self.header, range(len(next(iter(self.rows.values())))), self.file.path
-        )
+    @property
+    def hinted(self) -> list[int]:
+        return [at for at, name in enumerate(self.columns.header) if says_label(spoken(name))]
 
     def label_at(self, asked: str | None) -> int | None:
-        first = next(iter(self.rows.values()))
-        others = [at for at in range(len(first)) if at != self.names_at]
+        others = [at for at in range(self.columns.width) if at != self.names_at]
         if asked or not others[1:]:
-            return self.column(asked) if asked else next(iter(others), None)
-        hinted = [at for at, name in enumerate(self.header) if says_label(spoken(name))]
-        named = label_columns(self.header) or hinted
-        # Names and numbers that say the same thing are one label, and the names are the better.
-        pairs = {tuple(row[at] for at in named) for row in self.rows.values()}
-        if named and all(len(set(column)) == len(pairs) for column in zip(*pairs, strict=True)):
-            return min(named, key=lambda at: (bool(is_number(first[at])), at))
-        raise UserError(
-            f"{self.file.path} lists the files; name the column of their classes with --label: "
-            f"{list_names([self.header[at] if self.header else str(at + 1) for at in others])}."
-        )
+            return self.columns.find(asked) if asked else next(iter(others), None)
+        return named_label(self.columns, self.columns.named_labels or self.hinted)
 
 
 def file_lists(samples: list[File], others: list[File]) -> Iterator[FileList]:
@@ -118,14 +105,11 @@ def file_lists(samples: list[File], others: list[File]) -> Iterator[FileList]:
 
     for table in (file for file in tables[: 4 * _MOST_LISTS] if (file.size or 0) < 1 << 26):
         try:
-            with open_text(as_text(table)) as text:
-                lines = text.readlines()
-            top = "".join(lines[:20])
-            is_bare = set(top) & set(",;\t") or named(top.partition("\n")[0])
-            mark = max(",;\t", key=top.count) if is_bare else " "
-            rows = [row for _, row in Dialect(mark).rows(lines) if row]
+            rows = read_rows(table)
         except UserError:  # it is no list, then
             continue
+        if rows and not rows[0][1:] and not named(rows[0][0]):
+            rows = [" ".join(row).split() for row in rows]
         rows = [row for row in rows if len(row) == len(rows[len(rows) // 2])]
         some = zip(*rows[:: 1 + len(rows) // 2000], strict=True)
         hits = [len(set(map(named, column)) - {None}) for column in some]
@@ -133,34 +117,32 @@ def file_lists(samples: list[File], others: list[File]) -> Iterator[FileList]:
             at = hits.index(max(hits))
             found = {path: row for row in rows if (path := named(row[at]))}
             above = takewhile(lambda row: "." not in row[at] and not named(row[at]), rows)  # noqa: B023
-            yield FileList(table, [[], *above][-1], found, at)
+            columns = Columns.of(table.path, len(hits), [[], *above][-1], [*found.values()])
+            yield FileList(table, columns, found, at)
 
 
 def with_lists(found: ByRole, lists: list[FileList], load: DataLoad, *, for_labels: bool) -> ByRole:
     """With the parts, the groups and, if that is wanted, the classes that the lists give."""
     entries = {entry.file.path: (role, entry) for role, own in found.items() for entry in own}
-    labelled = [own for own in lists if any(says_label(spoken(name)) for name in own.header)]
-    for listing in (
-        own for own in lists if not labelled or own in labelled or role_of(own.file.stem)
-    ):
-        names = [*map(spoken, listing.header)]
+    for listing in lists:
+        table, part = listing.columns, role_of(listing.file.stem)
+        if not (listing.hinted or part) and any(own.hinted for own in lists):
+            continue
+        names = [*map(spoken, table.header)]
         label_at = listing.label_at(load.schema.label) if for_labels else None
         group_at = next((at for at, n in enumerate(names) if says_who(n) or n == "fold"), None)
-        group_at = listing.column(load.schema.group) if load.schema.group and names else group_at
+        group_at = table.find(load.schema.group) if load.schema.group and names else group_at
         part_at = next((at for at, n in enumerate(names) if n in ("split", "set", "subset")), None)
-        part = role_of(listing.file.stem)
         for path, row in listing.rows.items():
             if path in entries:
                 role, entry = entries[path]
                 entry = entry if label_at is None else replace(entry, label=row[label_at])
                 entry = entry if group_at is None else replace(entry, group=row[group_at])
-                entries[path] = (
-                    (part_at is not None and role_of(row[part_at])) or part or role,
-                    entry,
-                )
+                own_part = None if part_at is None else role_of(row[part_at])
+                entries[path] = own_part or part or role, entry
         columns = {"classes": label_at, "groups": group_at, "parts": part_at}
         given = [
-            f"the {what} in column {repr(listing.header[at]) if names else at + 1}"
+            f"the {what} in column {repr(table.header[at]) if names else at + 1}"
             for what, at in columns.items()
             if at is not None
         ] + [f"the {part} part"] * bool(part)

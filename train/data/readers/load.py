@@ -38,6 +38,7 @@ class Labelled:
     label: str
     span: slice | None = None  # of a recording that has several labels
     group: str | None = None
+    has_label_within: bool = False  # a table, with a label for each row
 
 
 ByRole = dict[str, list[Labelled]]
@@ -58,6 +59,19 @@ class LabelledArray:
         groups = None if entries[0].group is None else [str(entry.group) for entry in entries]
         return cls(x, Labels.of([entry.label for entry in entries], len(x)), groups)
 
+    @classmethod
+    def joined(cls, pieces: Sequence["LabelledArray"]) -> "LabelledArray":
+        if len(pieces) == 1:
+            return pieces[0]
+        if len({piece.x.shape[1:] for piece in pieces}) > 1:
+            raise UserError("The data's parts differ in the shape of a sample; make them alike.")
+        labels = join_labels([Labels.of(piece.y, len(piece.x)) for piece in pieces])
+        starts = np.cumsum([0, *(len(piece.x) for piece in pieces)])
+        groups = [np.ravel(piece.groups) for piece in pieces if piece.groups is not None]
+        times = [p.in_time + starts[at] for at, p in enumerate(pieces) if p.in_time is not None]
+        who, when = (np.concatenate(o) if len(o) == len(pieces) else None for o in (groups, times))
+        return cls(np.concatenate([piece.x for piece in pieces]), labels, who, when)
+
 
 @dataclass(frozen=True, eq=False)
 class Recording:
@@ -70,23 +84,6 @@ class Recording:
 
 Part = LabelledArray | list[Recording]
 Parts = dict[str, Part]  # under "train", "test" or both
-
-
-def join_arrays(pieces: Sequence[LabelledArray]) -> LabelledArray:
-    if len(pieces) == 1:
-        return pieces[0]
-    if len({piece.x.shape[1:] for piece in pieces}) > 1:
-        raise UserError("The data's parts differ in the shape of a sample; make them alike.")
-    labels = join_labels([Labels.of(piece.y, len(piece.x)) for piece in pieces])
-    starts = np.cumsum([0, *(len(piece.x) for piece in pieces)])
-    groups = [np.asarray(piece.groups) for piece in pieces if piece.groups is not None]
-    times = [p.in_time + at for p, at in zip(pieces, starts, strict=False) if p.in_time is not None]
-    return LabelledArray(
-        np.concatenate([piece.x for piece in pieces]),
-        labels,
-        np.concatenate(groups) if len(groups) == len(pieces) else None,
-        np.concatenate(times) if len(times) == len(pieces) else None,
-    )
 
 
 @dataclass(eq=False)
@@ -143,17 +140,8 @@ class DataLoad:
         for option in options:
             is_used = option == "label" and self.is_label_used
             if self.is_first and getattr(self.schema, option) and not is_used:
-                raise UserError(
-                    f"{self.path} holds {what}, which take no --{option}; leave it out."
-                )
+                raise UserError(f"{self.path} holds {what}, which take no --{option}; drop it.")
 
     def bar(self, total: int | None, unit: str) -> "tqdm[Any]":
-        return progress_bar(
-            "Reading",
-            total=total,
-            unit=unit,
-            unit_scale=True,
-            delay=0.3,
-            leave=False,
-            shown=self.progress,
-        )
+        look: dict[str, Any] = {"unit": unit, "unit_scale": True, "delay": 0.3, "leave": False}
+        return progress_bar("Reading", total=total, shown=self.progress, **look)

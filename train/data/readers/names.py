@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,9 @@ from fewbytes.files.array_keys import LABEL_WORDS, SAMPLE_WORDS
 from fewbytes.files.arrays import open_array
 from fewbytes.files.column_roles import is_whole
 from fewbytes.files.columns import list_names
-from fewbytes.files.lines import open_text
+from fewbytes.files.converted import read_rows
 from fewbytes.files.listing import File, role_of, sensor_of
-from train.data.readers.load import ByRole, DataLoad
+from train.data.readers.load import ByRole, DataLoad, Labelled
 
 _PART = re.compile(r"(?i)(^|[-_. ])(train(ing)?|test(ing)?|val(id(ation)?)?)(?=$|[-_. \d])")
 _MOTION = re.compile(r"(?i)[-_ ](acc(el(erometer)?)?|gyro?(scope)?|mag(netometer)?)(?![a-z])")
@@ -36,15 +37,14 @@ def _pattern(names: str) -> re.Pattern[str]:
     return re.compile("".join(fields.get(piece) or re.escape(piece) for piece in pieces), re.DOTALL)
 
 
-def named_fields(file: File, load: DataLoad) -> dict[str, str]:
-    """The label and the group that --names finds in a file's name."""
-    if not (names := load.schema.names):
-        return {}
+def with_named_fields(entry: Labelled, names: str, load: DataLoad) -> Labelled:
+    """With the label and the group that --names finds in the file's name."""
+    file = entry.file
     folders = Path(file.path).absolute().parts[-1 - names.count("/") : -1] if "/" in names else ()
     if found := _pattern(names).fullmatch("/".join([*folders, file.stem])):
-        return found.groupdict()
+        return replace(entry, **found.groupdict())  # type: ignore[arg-type]
     if not load.is_first and "{label}" not in names:  # later data need not say its groups
-        return {}
+        return entry
     raise UserError(
         f"{file.path} does not fit --names {names!r}, which stands for the whole name without its "
         "extension; change the pattern, or move the file away."
@@ -54,9 +54,8 @@ def named_fields(file: File, load: DataLoad) -> dict[str, str]:
 def class_in_name(file: File) -> tuple[str, str]:
     """The part and the class: walk for walk.csv, walk_2.wav, walk.a7f3.json or walk_test.csv."""
     stem = file.stem
-    if "." in stem and not re.match(
-        r"[^.]*\d[-_: ]\d\d\.\d|[\d.]+$", stem
-    ):  # as Edge Impulse has it
+    has_number_with_point = re.match(r"[^.]*\d[-_: ]\d\d\.\d|[\d.]+$", stem)
+    if "." in stem and not has_number_with_point:  # as Edge Impulse has it
         return "train", stem.partition(".")[0]
     stem, part = _MOTION.sub("", stem), _PART.search(stem)
     role = role_of(part[2]) if part else None
@@ -66,13 +65,17 @@ def class_in_name(file: File) -> tuple[str, str]:
 def require_plain_names(labels: set[str], example: File) -> None:
     """Names like walk_anna and sit_anna hold more than a class, and only the user knows what."""
     fields = [re.split(r"[-_ ]+", label) for label in labels]
+    sensors = {sensor_of(own[0]) for own in fields if own[0].lower() not in LABEL_WORDS}
+    if len(sensors) > 1 and all(sensors) and any("acc" in sensor for sensor in sensors):
+        raise UserError(
+            f"Files such as {example.path} are named for their sensors; put each class's in a "
+            "folder of its name, or say where the names have it, as with --names '*_{label}'."
+        )
     ends = (Counter(own[at] for own in fields if own[1:]) for at in (0, -1))
     is_crossed = all(max(counts.values(), default=0) > 1 for counts in ends)
     if is_crossed or any(re.search(r"\d.*[-_ ]|\d\D+\d", label) for label in labels):
         own = re.split(r"([-_ ]+)", example.stem, maxsplit=2)
-        pattern = "".join(
-            a or b for a, b in zip(("{label}", "", "{group}", "", "*"), own, strict=False)
-        )
+        pattern = "".join(["{label}", *own[1:2], "{group}", *own[3:4], "*"][: len(own)])
         reads = f"class {own[0]!r}" + (f", made by {own[2]!r}" if own[2:] else "")
         raise UserError(
             f"The names of files such as {example.path} hold more than a class; say which part is "
@@ -95,11 +98,8 @@ def beside(file: File, words: set[str], load: DataLoad) -> File | None:
             return File(str(path))
     if asked and not Path(asked).suffix:  # a column is meant
         return None
-    others = [
-        other
-        for other in load.files_beside(file)
-        if (other.kind == "npy") == (file.kind == "npy") and other.kind in ("npy", "table", "text")
-    ]
+    kinds = ("npy",) if file.kind == "npy" else ("table", "text")
+    others = [other for other in load.files_beside(file) if other.kind in kinds]
     rest, _ = _split_name(file, SAMPLE_WORDS)
     found = [other for other in others if _split_name(other, words) == (rest, True)]
     if not found and len(others) == 1 and _split_name(others[0], words) == ([], True):
@@ -111,8 +111,7 @@ def beside(file: File, words: set[str], load: DataLoad) -> File | None:
 
 def _is_list(file: File) -> bool:
     """Whether it has values that repeat, and not the classes' names, files' names or a y axis."""
-    with open_text(file) as text:
-        rows = [re.split(r"[,;\t]", line.strip()) for line in text.readlines(1 << 16)][1:]
+    rows = read_rows(file, 1 << 16)[1:]
     values = {row[-1] for row in rows}
     is_numbered = all(not row[1:] or (row[0].isdecimal() and not row[2:]) for row in rows)
     return is_numbered and len(values) < len(rows) and all(map(is_whole, values))
@@ -121,38 +120,29 @@ def _is_list(file: File) -> bool:
 def read_list(file: File, count: int) -> NDArray[Any]:
     """A label or a group for each of so many rows, one a line, perhaps under a header."""
     if file.kind == "npy":
-        return open_array(file).read()
-    with open_text(file) as text:
-        rows = [re.split(r"[,;\t]", line.strip()) for line in text if line.strip()]
+        return np.asarray(open_array(file))
+    rows = read_rows(file)
     rows = rows[1:] if len(rows) == count + 1 and rows.count(rows[0]) == 1 else rows
     if len(rows) != count or max(map(len, rows)) > 2:
-        raise UserError(
-            f"{file.path} has {len(rows):,} lines for {count:,} rows; give one value for each."
-        )
-    return np.array([row[-1].strip('" ') for row in rows])  # after any row number
+        raise UserError(f"{file.path} has {len(rows):,} lines for {count:,} rows; give one each.")
+    return np.array([row[-1] for row in rows])  # after any row number
 
 
 def one_sensor(by_role: ByRole, load: DataLoad) -> ByRole:
     """Of exports that have a file for each sensor, the files of one. Others stay as they are."""
     sensors, by_label = {}, dict[str, set[str]]()
     for entry in (entry for entries in by_role.values() for entry in entries):
-        folder = "".join(entry.file.parts[-2:-1])
-        name = entry.file.stem.replace(entry.label, "")
-        sensor = sensors[entry.file.path] = sensor_of(name) or sensor_of(
-            folder.replace(entry.label, "")
-        )
-        by_label.setdefault(entry.label, set()).add(sensor)
+        names = (entry.file.stem, *entry.file.parts[-2:-1])
+        found = (sensor_of(name.replace(entry.label, "")) for name in names)
+        sensors[entry.file.path] = next(filter(None, found), "")
+        by_label.setdefault(entry.label, set()).add(sensors[entry.file.path])
     known = sorted(set(sensors.values()) - {""})
     chosen = load.schema.sensor and (sensor_of(load.schema.sensor) or load.schema.sensor)
-    if not (chosen or (load.is_first and any(len(own - {""}) > 1 for own in by_label.values()))):
-        return by_role
-    if not known and not load.is_first:
+    is_mixed = load.is_first and any(len(own - {""}) > 1 for own in by_label.values())
+    if not (chosen or is_mixed) or not (known or load.is_first):
         return by_role
     common = [sensor for sensor in known if all(sensor in own for own in by_label.values())]
-    fitting = [s for s in common if s == chosen] or [
-        s for s in common if s.startswith(chosen or "acc")
-    ]
-    if not fitting:
+    if not (fitting := [sensor for sensor in common if sensor.startswith(chosen or "acc")]):
         raise UserError(
             f"Every class in {load.path} has files of {list_names(common) or 'no one sensor'}; "
             "choose one of those with --sensor."

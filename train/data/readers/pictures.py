@@ -22,20 +22,16 @@ def _survey(entries: list[Labelled], load: DataLoad) -> None:
             looks.append(pictures.look_at(stream, entry.file.path, _SIDE))
     shape = load.schema.shape
     if not shape:
-        height, width = (
-            int(np.median(side)) for side in zip(*(k.size for k in looks), strict=True)
-        )
+        height, width = map(int, np.median([look.size for look in looks], axis=0))
         shrink = min(1, math.sqrt(_SIDE**2 / (height * width)))
         shape = (max(1, round(height * shrink)), max(1, round(width * shrink)))
         shape += (3,) if any(look.has_colour for look in looks) else ()
         if any(look.size != shape[:2] for look in looks):
-            load.notes.append(
-                f"The pictures are resized to {describe_shape(shape)}; --shape gives another size."
-            )
+            size = describe_shape(shape)
+            load.notes.append(f"The pictures are resized to {size}; --shape gives another size.")
     is_deep = pictures.picture_shape(shape)[2] == 1 and all(look.is_deep for look in looks)
-    load.set(
-        shape=shape, kind=load.schema.kind or "picture", full_scale=0xFFFF if is_deep else None
-    )
+    kind = load.schema.kind or "picture"
+    load.set(shape=shape, kind=kind, full_scale=0xFFFF if is_deep else None)
 
 
 def read_pictures(by_role: ByRole, load: DataLoad) -> Parts:

@@ -11,7 +11,7 @@ import numpy as np
 from fewbytes.errors import UserError
 from fewbytes.files.arrays import MAX_READINGS, open_array
 from fewbytes.files.clock import RATE_TOLERANCE, pace_ratio
-from fewbytes.files.columns import asked_unused, with_columns
+from fewbytes.files.columns import Columns, list_names
 from fewbytes.files.lines import is_number
 from fewbytes.files.listing import TABLES
 from fewbytes.files.recordings import STATED_RATE_TOLERANCE, Stretch, conformed, read_stretches
@@ -48,18 +48,12 @@ def _read_others(entries: list[Labelled], load: DataLoad) -> Iterator[Recording]
                     require_size(total, 1)
             bar.update()
     if not load.schema.width:
-        first = found[0][0]
-        width = (
-            min(own[0].values.shape[1] for own in found)
-            if first.full_scale
-            else first.values.shape[1]
-        )
-        unused = asked_unused(load.schema, first.names, range(width), files[0].path, set())
-        schema = replace(
-            load.schema, full_scale=max(own[0].full_scale or 0 for own in found) or None
-        )
-        load.schema = with_columns(schema, first.names, width, None, unused, files[0].path)
-        if first.names or unused:
+        first, starts = found[0][0], [own[0] for own in found]
+        full_scale = max(start.full_scale or 0 for start in starts) or None
+        width = min(start.values.shape[1] for start in (starts if full_scale else [first]))
+        schema = replace(load.schema, full_scale=full_scale)
+        load.schema = Columns.of(files[0].path, width, first.names).settle(schema)
+        if first.names or load.schema.unused:
             load.notes.append(columns.describe(load.schema))
     contents = {}
     while files:  # each is freed once it is in the common form
@@ -80,6 +74,7 @@ def _at_one_rate(recordings: list[Recording], load: DataLoad, is_new: bool) -> l
     if steps and is_new:
         step = steps[len(steps) // 2]
         unit_s = 1 if is_stated else load.clock_unit_s
+        unit_s = unit_s if unit_s and step * unit_s < 1e4 else None  # or the unit is another
         rate_hz = unit_s and float(f"{1 / (step * unit_s):.{9 if is_stated else 3}g}")
         load.schema = replace(load.schema, rate_hz=rate_hz, clock_step=None if is_stated else step)
     rate_hz = load.schema.rate_hz
@@ -111,7 +106,8 @@ def _at_one_rate(recordings: list[Recording], load: DataLoad, is_new: bool) -> l
 
 def _captures(recordings: list[Recording], load: DataLoad, is_new: bool) -> list[Recording]:
     """Blank lines divide a log if they come by a pattern. A stray one means nothing."""
-    if not (load.schema.has_captures or (is_new and any(r.breaks for r in recordings))):
+    may_be_divided = is_new and not load.schema.continuous and any(r.breaks for r in recordings)
+    if not (load.schema.has_captures or may_be_divided):
         return recordings
     parts = [
         replace(r, readings=x, breaks=())
@@ -148,7 +144,7 @@ def _settle_window(recordings: list[Recording], load: DataLoad) -> list[Recordin
         if others := [*map(str, lengths[lengths != usual])]:
             load.notes.append(
                 f"{len(others):,} captures are left out, since they have "
-                f"{columns.list_names(others)} rows and the others {usual:,}."
+                f"{list_names(others)} rows and the others {usual:,}."
             )
         return [recording for recording in recordings if len(recording.readings) == usual]
     span = f"{least:,}" if least == most else f"{least:,} to {most:,}"
@@ -185,12 +181,10 @@ def _read_samples(entries: list[Labelled]) -> LabelledArray:
     arrays = [open_array(entry.file) for entry in entries]
     for array in arrays:
         if array.shape != arrays[0].shape:
-            raise UserError(
-                f"{array.path} has {describe_shape(array.shape)} values but {arrays[0].path} has "
-                f"{describe_shape(arrays[0].shape)}; cut recordings with --window."
-            )
+            shapes = (f"{a.file.path} has {describe_shape(a.shape)}" for a in (array, arrays[0]))
+            raise UserError(f"{' values but '.join(shapes)}; cut recordings with --window.")
     require_size(len(arrays), math.prod(arrays[0].shape))
-    return LabelledArray.of(np.stack([array.read() for array in arrays]), entries)
+    return LabelledArray.of(np.stack([np.asarray(array) for array in arrays]), entries)
 
 
 def read_recordings(by_role: ByRole, load: DataLoad) -> Parts:
