@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from train.data.datasets import Arrays, Dataset, load_dataset
+from train.data.datasets import Arrays, Dataset
+from train.data.loading import load_dataset
 
 
 def _ecg(root: Path, name: str) -> Dataset:

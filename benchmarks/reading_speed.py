@@ -15,7 +15,7 @@ _TIMED = (
 )
 _OURS = _TIMED.format(
     "import pyarrow.csv, PIL.Image, soundfile, scipy.sparse; "
-    "from train.data.datasets import load_dataset",
+    "from train.data.loading import load_dataset",
     "load_dataset(sys.argv[1], progress=True).summary()",
 )
 _PILLOW = _TIMED.format(

@@ -21,7 +21,7 @@ from benchmarks.shared_tables.paper_recipe import (
     paper_step,
 )
 from fewbytes import cli
-from train.data.datasets import load_dataset
+from train.data.loading import load_dataset
 
 _TIMED_STEPS = 30
 PAPER_RUNS = {"yaleb": ("yaleb/YaleB_32x32.mat", (4, 6, 10)), "mnist": ("mnist", (9,))}

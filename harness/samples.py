@@ -8,7 +8,7 @@ from edge_runtime.scale import require_scale
 from fewbytes.cli import note
 from fewbytes.errors import UserError
 from train.data import copies
-from train.data.datasets import read_again
+from train.data.loading import read_again
 from train.fleet import Fleet, Profile, Samples
 
 Paths = str | Path | Mapping[str | None, str | Path] | None  # by profile; the key None is the rest

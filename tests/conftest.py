@@ -27,7 +27,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def digits_fleet_dir(tmp_path_factory):
     """Profiles d4, d6 and d16b3, really trained. Shared by all tests: copy it to write in it."""
-    from train.data.datasets import load_dataset
+    from train.data.loading import load_dataset
     from train.store import save_fleet
     from train.training import fit
 

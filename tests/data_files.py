@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_runtime.inputs import Reader
-from train.data.datasets import read_again
+from train.data.loading import read_again
 from train.scaling import choose_preparation
 
 

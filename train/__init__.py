@@ -5,7 +5,7 @@ from typing import Any
 
 # Each is imported on first use, since torch takes seconds and the commands' --help needs none.
 _HOMES = {
-    "load_dataset": "data.datasets",
+    "load_dataset": "data.loading",
     "from_arrays": "data.datasets",
     "fit": "training",
     "fit_devices": "training",

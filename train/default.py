@@ -14,7 +14,7 @@ def fleet_folder(given: Path | None) -> Path:
             f"There is no ./{DEFAULT_FLEET} yet, so a demo fleet is trained first, on the digits "
             "that ship with scikit-learn. For your own data, run python -m train --data PATH."
         )
-        from train.data.datasets import load_dataset
+        from train.data.loading import load_dataset
         from train.fleets import create_fleet
 
         create_fleet(DEFAULT_FLEET, load_dataset(), progress=True)

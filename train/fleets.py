@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from fewbytes.cli import note
 from fewbytes.errors import UserError
-from train.data.datasets import DIGITS, Dataset, read_again
+from train.data.datasets import Dataset
+from train.data.loading import DIGITS, read_again
 from train.devices import Device
 from train.fleet import Fleet, Profile, Samples, pick_profile
 from train.model.sizes import Choices, plan_profiles

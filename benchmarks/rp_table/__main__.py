@@ -67,7 +67,7 @@ def _train(rows: list[Row], arguments: argparse.Namespace) -> None:
         raise UserError(f"These rows need {missing[0]}; give its place with --{missing[0]}.")
 
     from benchmarks.rp_table.measure import measure
-    from train.data.datasets import load_dataset
+    from train.data.loading import load_dataset
 
     data = {name: load_dataset(path, shape=SHAPES[name]) for name, path in paths.items()}
     for row in rows:

@@ -129,7 +129,7 @@ class File:
     def open(self) -> Iterator[BinaryIO]:
         """The content, unpacked. Whatever goes wrong in reading it names the file."""
         with decoding(self.path, _DAMAGE), self._stream() as stream:
-            yield cast(BinaryIO, gzip.open(stream)) if self.is_gzipped else stream
+            yield cast(BinaryIO, gzip.open(stream)) if self.is_gzipped else stream  # noqa: SIM115
 
     def read(self) -> bytes:
         with self.open() as stream:
@@ -137,7 +137,7 @@ class File:
 
     def _stream(self) -> BinaryIO:
         if not self.member:
-            return open(self.path, "rb")  # noqa: PTH123, SIM115 (a Path is slow to make)
+            return open(self.path, "rb")  # noqa: PTH123 (a Path costs a tenth of a small picture)
         try:
             return cast(BinaryIO, self.member[0].open(self.member[1]))
         except RuntimeError as error:  # a password, or a rare compression

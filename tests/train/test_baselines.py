@@ -20,7 +20,8 @@ from train.baselines.shrunk import shrunk
 from train.baselines.task import Task
 from train.baselines.tiny_network import TinyNetwork, to_integers
 from train.baselines.validation import some_rows, validation_splits
-from train.data.datasets import Dataset, from_arrays, load_dataset
+from train.data.datasets import Dataset, from_arrays
+from train.data.loading import load_dataset
 from train.fitting import signals
 from train.fitting.recipe import Recipe, Settings
 from train.fitting.request import training_set

@@ -5,7 +5,8 @@ import pytest
 
 from fewbytes.errors import UserError
 from tests.data_files import text_of, written
-from train.data.datasets import from_arrays, load_dataset
+from train.data.datasets import from_arrays
+from train.data.loading import load_dataset
 
 X, Y = np.arange(48.0).reshape(8, 6), np.arange(8) % 2
 

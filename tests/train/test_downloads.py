@@ -13,7 +13,7 @@ import pytest
 from fewbytes.errors import UserError
 from tests.data_files import idx, names_of, written
 from train.data import downloads
-from train.data.datasets import load_dataset
+from train.data.loading import load_dataset
 
 X = np.random.default_rng(0).integers(0, 256, (12, 32, 32, 3), np.uint8)
 Y = np.arange(12, dtype=np.uint8) % 2

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from fewbytes.schema import Schema
 from tests.data_files import again, text_of, written
 from train.data import copies, splits, windows
-from train.data.datasets import from_arrays, load_dataset
+from train.data.datasets import from_arrays
+from train.data.loading import load_dataset
 from train.data.readers.load import DataLoad, Recording
 from train.fleet import Samples
 

@@ -30,7 +30,8 @@ from tests.data_files import (
     wav,
     written,
 )
-from train.data.datasets import from_arrays, load_dataset
+from train.data.datasets import from_arrays
+from train.data.loading import load_dataset
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(4, 40, 3)).round(2)  # two takes of each of two classes

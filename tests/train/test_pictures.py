@@ -7,7 +7,7 @@ from scipy import io
 
 from fewbytes.errors import UserError
 from tests.data_files import assert_edge_agrees, names_of, written
-from train.data.datasets import load_dataset
+from train.data.loading import load_dataset
 
 RNG = np.random.default_rng(0)
 COLOUR = RNG.integers(0, 256, (8, 6, 9, 3), np.uint8)

@@ -6,7 +6,7 @@ from scipy import io, sparse
 
 from fewbytes.errors import UserError
 from tests.data_files import again, assert_edge_agrees, idx, on_the_edge
-from train.data.datasets import load_dataset
+from train.data.loading import load_dataset
 
 X = np.random.default_rng(0).integers(0, 256, (12, 4, 5), dtype=np.uint8)
 Y = np.arange(12, dtype=np.uint8) % 3

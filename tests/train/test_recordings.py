@@ -21,7 +21,7 @@ from tests.data_files import (
     written,
 )
 from train.data import windows
-from train.data.datasets import load_dataset
+from train.data.loading import load_dataset
 from train.data.readers.load import DataLoad, Recording
 from train.data.splits import stratified_folds
 

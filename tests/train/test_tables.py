@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fewbytes.errors import UserError
 from fewbytes.files import table_cells
 from tests.data_files import again, assert_edge_agrees, names_of, on_the_edge, text_of, written
-from train.data.datasets import load_dataset
+from train.data.loading import load_dataset
 from train.data.readers import bulk
 
 RNG = np.random.default_rng(0)

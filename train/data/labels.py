@@ -93,7 +93,7 @@ class Labels:
         return cls([str(int(value) if is_whole else value) for value in values], index)
 
     def name_of(self, sample: int) -> str:
-        return self.names[self.index[sample]]
+        return self.names[int(self.index[sample])]
 
     def numbered(self, classes: Sequence[str]) -> NDArray[np.int64]:
         """Each sample's index into these classes, which must include its own."""

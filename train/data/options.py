@@ -97,7 +97,7 @@ def dataset_from_options(
     args: argparse.Namespace, path: str | Path | None, test: str | Path | None = None
 ) -> "Dataset":
     """Read a data set as the options say, and tell the user what was understood."""
-    from train.data.datasets import load_dataset
+    from train.data.loading import load_dataset
 
     asked = {name: getattr(args, name) for name in READING_OPTIONS}
     data = load_dataset(path, test, **asked, seed=getattr(args, "seed", 0), progress=True)
