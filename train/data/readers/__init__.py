@@ -14,7 +14,7 @@ from fewbytes.files.listing import TABLES, File, role_of, words
 from fewbytes.files.table_layout import open_table
 from train.data.readers import arrays
 from train.data.readers.classes import label_files
-from train.data.readers.load import ByRole, DataLoad, Labelled, Parts
+from train.data.readers.load import ByRole, DataLoad, Entries, Labelled, Parts
 from train.data.readers.names import beside, one_sensor, with_named_fields
 from train.data.readers.pictures import read_pictures
 from train.data.readers.recordings import read_recordings
@@ -23,24 +23,25 @@ from train.data.readers.tables import read_tables
 _MOST_PAIRS = 200  # tables in one folder, among which labels are looked for
 
 
-def _read_listed(found: ByRole, load: DataLoad) -> Parts:
-    """Files of one kind. Tables that have no class here have one for each row."""
+def _read_listed(entries: Entries, load: DataLoad, *, has_row_labels: bool = False) -> Parts:
+    """Files of one kind."""
     if pattern := load.schema.names:
-        found = {r: [with_named_fields(e, pattern, load) for e in own] for r, own in found.items()}
-    first = next(entry for entries in found.values() for entry in entries)
-    load.set_format(first.file)
-    found = load.choose(one_sensor(found, load) if load.format in TABLES else found)
-    for role, entries in found.items():  # groups count only if all files have them
-        if 0 < sum(entry.group is None for entry in entries) < len(entries):
-            found[role] = [replace(entry, group=None) for entry in entries]
+        entries = [with_named_fields(entry, pattern, load) for entry in entries]
+    load.set_format(entries[0].file)
+    found: ByRole = {}
+    for entry in one_sensor(entries, load) if load.format in TABLES else entries:
+        found.setdefault(entry.role, []).append(entry)
+    for role, own in (found := load.choose(found)).items():
+        if 0 < sum(entry.group is None for entry in own) < len(own):  # groups count if all have one
+            found[role] = [replace(entry, group=None) for entry in own]
     if load.format == "picture":
         return read_pictures(found, load)
-    return (read_tables if first.has_label_within else read_recordings)(found, load)
+    return (read_tables if has_row_labels else read_recordings)(found, load)
 
 
 def _read_tables(by_role: dict[str, list[File]], load: DataLoad) -> Parts:
-    found = {r: [Labelled(f, "", has_label_within=True) for f in own] for r, own in by_role.items()}
-    return _read_listed(found, load)
+    entries = [Labelled(file, "", role=role) for role, own in by_role.items() for file in own]
+    return _read_listed(entries, load, has_row_labels=True)
 
 
 def _read_file(file: File, load: DataLoad) -> Parts:
@@ -121,8 +122,8 @@ def _read_container(path: Path, load: DataLoad) -> Parts:
         texts = kinds.get("table", []) + kinds.get("text", [])
         if paired := _with_labels_beside(texts, load):
             return _read_tables(_by_role(paired, load), load)
-    if by_role := label_files(files, load):
-        return _read_listed(by_role, load)
+    if entries := label_files(files, load):
+        return _read_listed(entries, load)
     if found := kinds.get("idx") or kinds.get("npy"):
         return arrays.read_array_files(found, load)
     if whole := kinds.get("npz", []) + kinds.get("mat", []):
@@ -146,11 +147,8 @@ def _read_container(path: Path, load: DataLoad) -> Parts:
 
 def read_parts(path: Path, load: DataLoad) -> Parts:
     """Each of the wanted parts that is there. The first one always is."""
-    parts = (
-        _read_container(path, load)
-        if listing.is_container(path)
-        else _read_file(File(str(path)), load)
-    )
+    is_many = listing.is_container(path)
+    parts = _read_container(path, load) if is_many else _read_file(File(str(path)), load)
     for option in ("label", "group"):  # a file is kept by its place beside the data
         if (asked := getattr(load.schema, option)) and Path(asked).suffix and Path(asked).is_file():
             load.set(**{option: os.path.relpath(asked, path.parent)})

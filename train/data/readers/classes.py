@@ -11,7 +11,7 @@ from fewbytes.files.listing import TABLES, File, role_of, sensor_of
 from fewbytes.files.table_layout import open_table
 from train.data.readers import lists, names
 from train.data.readers.columns import has_own_label
-from train.data.readers.load import ByRole, DataLoad, Labelled
+from train.data.readers.load import DataLoad, Entries, Labelled
 
 # Ties go to the earlier.
 _SAMPLE_KINDS = ("picture", "sound", "impulse", "table", "npy", "workbook", "parquet", "text")
@@ -47,7 +47,7 @@ def _is_person(folder: str) -> bool:
     return bool(says_who(name)) or name in ("s", "p", "sub", "day", "session", "run", "trial")
 
 
-def _from_places(files: list[File]) -> ByRole:
+def _from_places(files: list[File]) -> Entries:
     """A file's label is empty if its folders name no class."""
     deepest = {file.parts[:-1] for file in files}
     # A preview beside the class folders, inside a wrapping one, is no sample.
@@ -59,9 +59,8 @@ def _from_places(files: list[File]) -> ByRole:
     places = {f: [name for name in f[depth:] if not _FOLD.fullmatch(name)] for f in deepest}
     tops = {place[0] for place in places.values() if len(place) > 1}
     roles = dict.fromkeys(places, "train")
-    if all(place and _part_of(place[0]) for place in places.values()) or (
-        len({_part_of(top) for top in tops} - {None}) > 1
-    ):
+    has_parts = len({_part_of(top) for top in tops} - {None}) > 1
+    if has_parts or all(place and _part_of(place[0]) for place in places.values()):
         roles = {f: role for f, place in places.items() if place and (role := _part_of(place[0]))}
         places = {folder: places[folder][1:] for folder in roles}
     elif all(len(place) > 1 and _part_of(place[1]) for place in places.values()):
@@ -74,50 +73,46 @@ def _from_places(files: list[File]) -> ByRole:
     )
     if has_classes_within and all(place and _is_person(place[0]) for place in places.values()):
         people, places = {f: p[0] for f, p in places.items()}, {f: p[1:] for f, p in places.items()}
-    found: ByRole = {}
-    for file in files:
-        if (folder := file.parts[:-1]) in places:
-            entry = Labelled(file, "".join(places[folder][:1]), None, people.get(folder))
-            found.setdefault(roles[folder], []).append(entry)
-    return found
+    return [
+        Labelled(file, "".join(places[folder][:1]), None, people.get(folder), roles[folder])
+        for file in files
+        if (folder := file.parts[:-1]) in places
+    ]
 
 
-def _labels(found: ByRole) -> set[str]:
-    return {entry.label for entries in found.values() for entry in entries} - {""}
+def _labels(found: Entries) -> set[str]:
+    return {entry.label for entry in found} - {""}
 
 
-def _from_file_names(found: ByRole, load: DataLoad) -> ByRole | None:
+def _from_file_names(found: Entries, load: DataLoad) -> Entries:
     """A file for each class, or several with a number after the class."""
-    named: ByRole = {}
-    for role, entries in found.items():
-        for entry in entries:
-            part, label = names.class_in_name(entry.file)
-            own_role = part if role == "train" else role
-            named.setdefault(own_role, []).append(replace(entry, label=label))
-    files = [entry.file for entries in named.values() for entry in entries if entry.label]
+    named = []
+    for entry in found:
+        part, label = names.class_in_name(entry.file)
+        role = part if entry.role == "train" else entry.role
+        named.append(replace(entry, label=label, role=role))
+    files = [entry.file for entry in named if entry.label]
     if len(labels := _labels(named)) < (2 if load.is_first else 1):
-        return None
+        return []
     if (kind := files[0].kind) == "npy" and not load.schema.has_recordings:
-        return None
+        return []
     if load.is_first:
         some = files[:: 1 + len(files) // 8] if kind in TABLES else []
         if any(has_own_label(open_table(file, load.schema, is_capture=True)) for file in some):
-            return None
+            return []
         if kind == "picture" and len(labels) == len(files):
-            return None
+            return []
         names.require_plain_names(labels, files[0])
         load.set(has_named_classes=True)
     load.notes.append("Each file's class is its name, less any number; --names reads it otherwise.")
     return named
 
 
-def _from_anywhere(files: list[File], load: DataLoad) -> ByRole | None:
+def _from_anywhere(files: list[File], load: DataLoad) -> Entries:
     schema, samples = load.schema, _sample_files(files)
     if not samples or (samples[0].kind in TABLES and schema.label_at is not None):
-        return None
+        return []
     found, kind = _from_places(samples), samples[0].kind
-    if not found:
-        return None
     may_be_one = not (load.is_first or schema.label or schema.has_named_classes)  # of a test
     has_classes = len(_labels(found)) > (0 if may_be_one else 1)
     taken = {file.path for file in samples}
@@ -128,28 +123,27 @@ def _from_anywhere(files: list[File], load: DataLoad) -> ByRole | None:
     is_named = "{label}" in (schema.names or "")
     for_labels = not is_named and any(own.columns.width > 1 for own in listed)
     if for_labels := for_labels and (len(_labels(found)) < 2 or bool(schema.label)):
-        found = {role: [replace(e, label="") for e in own] for role, own in found.items()}
+        found = [replace(entry, label="") for entry in found]
     elif kind in TABLES and schema.label:
-        return None  # a column has the classes, and the folders are days or people
+        return []  # a column has the classes, and the folders are days or people
     elif has_classes and not is_named:
         load.notes.append("Each folder is a class.")
     elif not is_named:
         named = _from_file_names(found, load)
         if not named and (kind in (*TABLES, "npy") or not _labels(found)):
-            return None
+            return []
         found = named or found
     if listed:
         found = lists.with_lists(found, listed, load, for_labels=for_labels)
-    taken = {e.file.path for own in found.values() for e in own if e.label or is_named}
-    taken |= {own.file.path for own in listed}
+    found = [entry for entry in found if entry.label or is_named]
+    taken = {entry.file.path for entry in found} | {own.file.path for own in listed}
     if left := ["/".join(file.parts) for file in files if file.path not in taken and file.kind]:
         listing = f"{list_names(left, 4)} ({len(left):,})"
         load.notes.append(f"Left out, as of another kind or in no class: {listing}.")
-    return {role: [e for e in own if e.label or is_named] for role, own in found.items()}
+    return found
 
 
-def label_files(files: list[File], load: DataLoad) -> ByRole | None:
-    """The files of each part, or None if nothing outside the files gives them classes."""
+def label_files(files: list[File], load: DataLoad) -> Entries:
+    """Empty if nothing outside the files gives them classes."""
     own = [file for file in files if file.name == lists.IMPULSE_LIST]
-    found = lists.from_impulse_lists(own, files, load) if own else _from_anywhere(files, load)
-    return found if found and any(found.values()) else None
+    return lists.from_impulse_lists(own, files, load) if own else _from_anywhere(files, load)

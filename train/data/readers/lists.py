@@ -14,7 +14,7 @@ from fewbytes.files.converted import read_rows
 from fewbytes.files.lines import Row, is_number
 from fewbytes.files.listing import TABLES, File, decoding, role_of
 from train.data.readers.columns import named_label
-from train.data.readers.load import ByRole, DataLoad, Labelled
+from train.data.readers.load import DataLoad, Entries, Labelled
 
 IMPULSE_LIST = "info.labels"
 _MOST_LISTS = 16  # in one folder; more are notes on each sample
@@ -44,9 +44,8 @@ def _impulse_labels(entry: Any, load: DataLoad) -> Iterator[tuple[str, slice | N
         yield str(label["labels"][asked or keys[0]]), None
 
 
-def from_impulse_lists(lists: list[File], files: list[File], load: DataLoad) -> ByRole:
-    by_place = {file.parts: file for file in files}
-    found: ByRole = {}
+def from_impulse_lists(lists: list[File], files: list[File], load: DataLoad) -> Entries:
+    by_place, found = {file.parts: file for file in files}, []
     depth, unused = min(len(file.parts) for file in lists), Counter[str]()
     for listing in (file for file in lists if len(file.parts) == depth):
         try:
@@ -57,14 +56,15 @@ def from_impulse_lists(lists: list[File], files: list[File], load: DataLoad) -> 
                 if not (file := by_place.get((*listing.parts[:-1], *entry["path"].split("/")))):
                     raise UserError(f"{listing.path} lists {entry['path']}, which is missing.")
                 group = (entry.get("metadata") or {}).get(load.schema.group)
-                own = [Labelled(file, *pair, group) for pair in _impulse_labels(entry, load)]
-                found.setdefault(role_of(entry.get("category", "")) or "train", []).extend(own)
+                role = role_of(entry.get("category", "")) or "train"
+                own = [Labelled(file, *pair, group, role) for pair in _impulse_labels(entry, load)]
+                found += own
                 unused["have no class"] += not own
         except UserError:
             raise
         except (KeyError, TypeError, ValueError, AttributeError):
             raise UserError(f"{listing.path} is not Edge Impulse's list; export again.") from None
-    if not any(found.values()):
+    if not found:
         raise UserError(f"{load.path} has no sample with one class; label them and export again.")
     load.notes.append(f"It is an Edge Impulse export, with its classes in {IMPULSE_LIST}.")
     load.notes += [f"{n:,} of its files {why}, and are left out." for why, n in unused.items() if n]
@@ -121,9 +121,9 @@ def file_lists(samples: list[File], others: list[File]) -> Iterator[FileList]:
             yield FileList(table, columns, found, at)
 
 
-def with_lists(found: ByRole, lists: list[FileList], load: DataLoad, *, for_labels: bool) -> ByRole:
+def with_lists(found: Entries, lists: list[FileList], load: DataLoad, for_labels: bool) -> Entries:
     """With the parts, the groups and, if that is wanted, the classes that the lists give."""
-    entries = {entry.file.path: (role, entry) for role, own in found.items() for entry in own}
+    entries = {entry.file.path: entry for entry in found}
     for listing in lists:
         table, part = listing.columns, role_of(listing.file.stem)
         if not (listing.hinted or part) and any(own.hinted for own in lists):
@@ -134,12 +134,11 @@ def with_lists(found: ByRole, lists: list[FileList], load: DataLoad, *, for_labe
         group_at = table.find(load.schema.group) if load.schema.group and names else group_at
         part_at = next((at for at, n in enumerate(names) if n in ("split", "set", "subset")), None)
         for path, row in listing.rows.items():
-            if path in entries:
-                role, entry = entries[path]
+            if entry := entries.get(path):
                 entry = entry if label_at is None else replace(entry, label=row[label_at])
                 entry = entry if group_at is None else replace(entry, group=row[group_at])
                 own_part = None if part_at is None else role_of(row[part_at])
-                entries[path] = own_part or part or role, entry
+                entries[path] = replace(entry, role=own_part or part or entry.role)
         columns = {"classes": label_at, "groups": group_at, "parts": part_at}
         given = [
             f"the {what} in column {repr(table.header[at]) if names else at + 1}"
@@ -148,7 +147,4 @@ def with_lists(found: ByRole, lists: list[FileList], load: DataLoad, *, for_labe
         ] + [f"the {part} part"] * bool(part)
         load.notes += [f"{'/'.join(listing.file.parts)} gives {list_names(given)}."] * bool(given)
         load.is_label_used |= label_at is not None
-    by_role: ByRole = {}
-    for role, entry in entries.values():
-        by_role.setdefault(role, []).append(entry)
-    return by_role
+    return [*entries.values()]

@@ -35,13 +35,14 @@ def require_size(samples: int, values: int) -> None:
 @dataclass(frozen=True, slots=True)
 class Labelled:
     file: File
-    label: str
+    label: str  # empty for a table that has one for each row
     span: slice | None = None  # of a recording that has several labels
     group: str | None = None
-    has_label_within: bool = False  # a table, with a label for each row
+    role: str = "train"  # or "validation" or "test"
 
 
-ByRole = dict[str, list[Labelled]]
+Entries = list[Labelled]
+ByRole = dict[str, Entries]
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from fewbytes.files.column_roles import is_whole
 from fewbytes.files.columns import list_names
 from fewbytes.files.converted import read_rows
 from fewbytes.files.listing import File, role_of, sensor_of
-from train.data.readers.load import ByRole, DataLoad, Labelled
+from train.data.readers.load import DataLoad, Entries, Labelled
 
 _PART = re.compile(r"(?i)(^|[-_. ])(train(ing)?|test(ing)?|val(id(ation)?)?)(?=$|[-_. \d])")
 _MOTION = re.compile(r"(?i)[-_ ](acc(el(erometer)?)?|gyro?(scope)?|mag(netometer)?)(?![a-z])")
@@ -128,10 +128,10 @@ def read_list(file: File, count: int) -> NDArray[Any]:
     return np.array([row[-1] for row in rows])  # after any row number
 
 
-def one_sensor(by_role: ByRole, load: DataLoad) -> ByRole:
+def one_sensor(entries: Entries, load: DataLoad) -> Entries:
     """Of exports that have a file for each sensor, the files of one. Others stay as they are."""
     sensors, by_label = {}, dict[str, set[str]]()
-    for entry in (entry for entries in by_role.values() for entry in entries):
+    for entry in entries:
         names = (entry.file.stem, *entry.file.parts[-2:-1])
         found = (sensor_of(name.replace(entry.label, "")) for name in names)
         sensors[entry.file.path] = next(filter(None, found), "")
@@ -140,7 +140,7 @@ def one_sensor(by_role: ByRole, load: DataLoad) -> ByRole:
     chosen = load.schema.sensor and (sensor_of(load.schema.sensor) or load.schema.sensor)
     is_mixed = load.is_first and any(len(own - {""}) > 1 for own in by_label.values())
     if not (chosen or is_mixed) or not (known or load.is_first):
-        return by_role
+        return entries
     common = [sensor for sensor in known if all(sensor in own for own in by_label.values())]
     if not (fitting := [sensor for sensor in common if sensor.startswith(chosen or "acc")]):
         raise UserError(
@@ -153,4 +153,4 @@ def one_sensor(by_role: ByRole, load: DataLoad) -> ByRole:
         f"Each sensor has its own file, and the {chosen} is read; --sensor chooses among "
         f"{list_names([repr(sensor) for sensor in common])}."
     )
-    return {r: [e for e in own if sensors[e.file.path] == chosen] for r, own in by_role.items()}
+    return [entry for entry in entries if sensors[entry.file.path] == chosen]
