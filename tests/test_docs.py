@@ -1,5 +1,6 @@
 """The README's and the tutorial's commands, run as a reader would type them."""
 
+import json
 import os
 import re
 import shlex
@@ -12,9 +13,11 @@ from pathlib import Path
 import pytest
 from sklearn.datasets import load_digits
 
+from edge_runtime.projector import load_projector
 from server_runtime.process import server_process
 from tests.data_files import written
 from tests.toolchains import need
+from train import load_fleet
 
 ROOT = Path(__file__).parents[1]
 TUTORIAL = ROOT / "docs/tutorial.md"
@@ -107,6 +110,20 @@ def test_the_readme(terminal):
     assert typed
     for command in typed:
         terminal.run(command.replace(".venv/bin/python", "python"))
+
+
+def test_a_newcomers_first_command_trains_with_the_default_search(tmp_path):
+    command = [sys.executable, "-m", "export.device", "--d", "6", "--json"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and "a demo fleet is trained first" in done.stderr, done.stderr
+    assert json.loads(done.stdout)["error_percent"] < 3.5
+    fleet = load_fleet(tmp_path / "fleet")
+    assert fleet.training["effort"] == "normal" and fleet.training["recipe"]["warp"] > 0
+    assert fleet.profile("d10").metrics.error_percent < 2.5
+    assert (
+        load_projector(tmp_path / "fleet/device/d6").encoder.tag == fleet.profile("d6").encoder.tag
+    )
 
 
 def test_the_references_examples(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Choosing and fitting a signal's front end."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,10 @@ from train import Recipe, add_profile, create_fleet, fit, from_arrays
 from train.fitting.front_ends import fixed_filters
 from train.fitting.front_ends.ranges import channel_scaling
 from train.fitting.front_ends.spectrum import mel_spectrogram
+from train.fitting.recipe import Settings
+from train.fitting.request import new_request
 from train.fitting.signals import SignalAugmentation, is_waveform
+from train.model.sizes import plan_profiles
 
 
 def names(fleet):
@@ -55,6 +59,18 @@ def test_where_nothing_is_gained_the_cheapest_wins_and_variety_that_harms_goes()
     fleet = fit(from_arrays(x, y), 4, effort="quick")
     assert (names(fleet), fleet.training["recipe"]["variety"]) == ([], 0)
     assert fleet.profile().metrics.error_percent < 2
+
+
+def test_trials_on_part_of_a_large_data_set_still_leave_all_of_it_to_train_on(monkeypatch):
+    monkeypatch.setattr("train.fitting.validation._TRIAL_SAMPLES", 40)
+    data = from_arrays(*unaligned_gestures(120, 0), hold_out=False)
+    sizes = partial(plan_profiles, d=2, bits=None, budgets=None, max_flash=None)
+    request = new_request(None, data, sizes, Settings("quick", front_end="spectrum"), False)
+    ((trained, held),) = request.folds
+    assert (trained.count + held.count, request.samples.count) == (40, 120)
+    np.testing.assert_array_equal(
+        request.samples.x[:120], request.samples.preparation(data.train.x)
+    )
 
 
 def test_a_flash_limit_rules_front_ends_out_and_the_seed_decides_the_rest():

@@ -13,7 +13,7 @@ from fewbytes.preparation import Preparation, describe_shape
 from train.data.datasets import Dataset
 from train.fitting.checkpoint import job_digest
 from train.fitting.front_ends.choice import choose_front_end
-from train.fitting.recipe import Settings
+from train.fitting.recipe import Recipe, Settings
 from train.fitting.search import middle_size
 from train.fitting.signals import Copies
 from train.fitting.training_set import Fold, TrainingSet
@@ -109,6 +109,9 @@ def new_request(
         samples, folds = choose_front_end(
             unfilled, data.train, lambda each: middle_size(sizing(each)), settings, progress
         )
+        if samples.count < len(data.train):
+            varied = replace(settings, recipe=Recipe(variety=samples.variety))
+            samples = training_set(name, data, samples.preparation, varied)
     else:
         samples = training_set(name, data, plain, settings)
     if progress and (folds is not None or samples.preparation.front_ends):

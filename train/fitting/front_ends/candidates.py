@@ -24,6 +24,7 @@ Chain = tuple[tuple[FrontEnd, ...], Callable[[Bytes], Bytes]]  # and its step fr
 Finish = Callable[[Bytes, NDArray[np.int64], float], Chain]  # from bytes, classes and an effort
 
 _MOST_MEL_CHANNELS = 4  # the bands of more would be too many inputs for a learned filter
+_MOST_LEARNED_READINGS = 1 << 16  # in a sample; filters on more would take hours to learn
 _RELATIVE_SPAN = 100  # 50 dB
 _KERNEL_COUNTS = (24, 96)
 
@@ -62,10 +63,11 @@ def _with_relative(base: Base, skip: int, x: Bytes, y: NDArray[np.int64], share:
 
 
 def _with_filters(
-    before: Finish | None, seed: int, variety: float, x: Bytes, y: NDArray[np.int64], share: float
+    before: Finish | None, seed: int, x: Bytes, y: NDArray[np.int64], share: float
 ) -> Chain:
+    """Learned filters on the raw levels, or on the spectrum that comes before them."""
     chain, step = before(x, y, share) if before else ((), lambda same: same)
-    filters = learned_filters.train_filters(step(x), y, share, seed, spectral_variety=variety)
+    filters = learned_filters.train_filters(step(x), y, share, seed, is_spectrum=bool(before))
     return (*chain, filters), lambda some: filters(step(some))
 
 
@@ -94,7 +96,7 @@ def _spectra(
         base = _base(plain, scaling, mel)
         relative = partial(_with_relative, base, 2 * channels)
         yield Candidate("spectrum", base, relative)
-        yield Candidate("filters", base, partial(_with_filters, relative, seed, 1), True)
+        yield Candidate("filters", base, partial(_with_filters, relative, seed), True)
 
 
 def _filters(plain: Preparation, windows: NDArray[Any], seed: int) -> Iterator[Candidate]:
@@ -103,10 +105,12 @@ def _filters(plain: Preparation, windows: NDArray[Any], seed: int) -> Iterator[C
     base = _base(plain, scaling, fixed_filters.draw_filters(windows, scaling, rng))
     for count in _KERNEL_COUNTS:
         yield Candidate("filters", base, partial(_with_kernels, base, count), True)
+    if windows[0].size > _MOST_LEARNED_READINGS:
+        return
     tight = replace(channel_scaling(windows, plain.seen, headroom=0), level_bits=8)
     ranged = replace(plain, kind=tight.kind, low=tight.low, high=tight.high)
     levels = Base(ranged, (windows.shape[1], windows.shape[2]), tight)
-    yield Candidate("filters", levels, partial(_with_filters, None, seed, 0), True)
+    yield Candidate("filters", levels, partial(_with_filters, None, seed), True)
 
 
 def candidates(

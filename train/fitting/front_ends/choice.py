@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
 from train.fitting.front_ends.candidates import Base, Bytes, Candidate, candidates
@@ -59,7 +60,12 @@ class _Trials:
     """Fits candidates to one set of samples, and keeps the bytes that they share."""
 
     def __init__(
-        self, unfilled: TrainingSet, raw: Samples, size_for: SizeFor, settings: Settings
+        self,
+        unfilled: TrainingSet,
+        raw: Samples,
+        masks: Sequence[tuple[Mask, Mask]],
+        size_for: SizeFor,
+        settings: Settings,
     ) -> None:
         self._unfilled, self._y, self._size_for, self._settings = (
             unfilled,
@@ -68,7 +74,7 @@ class _Trials:
             settings,
         )
         self.copies = Copies(raw.x, unfilled.preparation, settings.seed)
-        self.masks = fold_masks(raw.y, raw.groups, _USUAL_M, settings.effort, settings.seed)
+        self._masks = masks
         self._bytes: dict[tuple[Base, float, int], Bytes] = {}
 
     def _base_bytes(self, base: Base, variety: float, copies: int) -> NDArray[np.uint8]:
@@ -97,7 +103,7 @@ class _Trials:
         effort, seed = self._settings.effort, self._settings.seed
         copies = self.copies.count_for(_TRIAL_SAMPLES[effort], variety)
         x, folds, whole = self._base_bytes(candidate.base, variety, copies), [], None
-        for trained, held in self.masks:
+        for trained, held in self._masks:
             if whole is None or candidate.needs_labels:
                 whole = self._behind(candidate, x, trained, _TRIAL_SHARE)
             size = self._size_for(whole.preparation)
@@ -157,14 +163,18 @@ def choose_front_end(
 ) -> tuple[TrainingSet, list[Fold]]:
     """The samples behind the chosen front end, and folds whose own has not seen their held part.
 
-    unfilled has all but its bytes, and the preparation with no front end.
+    unfilled has all but its bytes, and the preparation with no front end. Of a large data set,
+    only the samples that the trials use are returned.
     """
-    trials = _Trials(unfilled, raw, size_for, settings)
+    masks = fold_masks(raw.y, raw.groups, _USUAL_M, settings.effort, settings.seed)
+    if masks and not (used := masks[0][0] | masks[0][1]).all():
+        raw, masks = raw.take(used), [(trained[used], held[used]) for trained, held in masks]
+    trials = _Trials(replace(unfilled, groups=raw.groups), raw, masks, size_for, settings)
     windows, is_sound = trials.copies.windows, trials.copies.is_sound
     wanted = _wanted(
         candidates(unfilled.preparation, windows, is_sound, settings.seed), settings.front_end
     )
-    if not trials.masks:  # too few samples to validate on
+    if not masks:  # too few samples to validate on
         return trials.final(wanted[0], 1.0), []
     best = _cheapest_of_the_best(trials.run(((each, 1.0) for each in wanted), progress))
 
@@ -175,4 +185,6 @@ def choose_front_end(
     rival = min(others, key=lambda trial: float(trial.losses[0].sum()))
     if _clearly_better(rival.losses[0], best.losses[0], _AGAINST_VARIETY):
         best = rival
+    if progress and best.candidate.needs_labels:
+        note("Fitting the filters to all the samples.")
     return trials.final(best.candidate, best.variety), best.folds

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -12,8 +13,8 @@ from fewbytes.front_ends.learned_filters import MAX_INPUTS, Convolution, Learned
 from train.fitting.optimiser import Adam
 from train.fitting.torch_setup import best_device, set_up_for_steps
 
-BATCH = 128
-_RATE, _DECAY, _DROPOUT, _LABEL_SMOOTHING = 0.015, 0.05, 0.1, 0.1
+_BATCH = 128
+_RATE, _DECAY, _DROPOUT, _SMOOTHING = 0.015, 0.05, 0.1, 0.1
 _STEPS, _AT_SAMPLES, _LEAST_STEPS = 8000, 30_000, 60  # of a normal effort
 _FILTERS, _NARROW, _POSITIONS = 32, 24, 24
 _PACE, _DELAY, _PITCH_BANDS, _TILT_STEPS, _MASK = 0.1, 0.05, 0.5, 5, 0.08
@@ -68,9 +69,8 @@ class _Network(nn.Module):
             channels = x.shape[2]
             windows = x.flatten(1).unfold(1, layer.taps * channels, layer.stride * channels)
             x = norm(filters(windows.flatten(0, 1))).relu().unflatten(0, windows.shape[:2])
-        logits: Tensor = self.head(
-            torch.cat([self.means @ x, x.amax(1, keepdim=True)], 1).flatten(1)
-        )
+        pooled = torch.cat([self.means @ x, x.amax(dim=1, keepdim=True)], dim=1)
+        logits: Tensor = self.head(pooled.flatten(1))
         return logits
 
 
@@ -81,10 +81,10 @@ def _interpolation(size: int, stretch: Tensor, shift: Tensor) -> Tensor:
     return (at[:, :, None] - steps).abs_().neg_().add_(1).relu_()
 
 
-def _augmented_spectra(x: Tensor, strength: float) -> Tensor:
+def _augmented_spectra(x: Tensor) -> Tensor:
     """[n, time, bands] in half decibels, as another speaker and microphone might have made them."""
     count, time, bands = x.shape
-    pace, delay, pitch, tilt, bend = strength * torch.randn(5, count, 1, device=x.device)
+    pace, delay, pitch, tilt, bend = torch.randn(5, count, 1, device=x.device)
     x = _interpolation(time, (_PACE * pace).exp(), _DELAY * time * delay) @ x
     x = x @ _interpolation(bands, torch.ones_like(pitch), _PITCH_BANDS * pitch).mT
     across = torch.linspace(0, torch.pi, bands, device=x.device)
@@ -92,50 +92,56 @@ def _augmented_spectra(x: Tensor, strength: float) -> Tensor:
     x = torch.where(x > 0, x + colour[:, None], x).relu_()
     # One stretch of time and one of frequency are masked, after SpecAugment (Park et al., 2019).
     middle, reach = torch.rand(2, 2, count, 1, device=x.device)
-    reach *= _MASK * strength
+    reach *= _MASK
     in_time = (torch.linspace(0, 1, time, device=x.device) - middle[0]).abs() < reach[0]
     in_band = (across / torch.pi - middle[1]).abs() < reach[1]
     return torch.where(in_time[:, :, None] | in_band[:, None], x.mean(dim=(1, 2), keepdim=True), x)
 
 
-@torch.no_grad()
+def _floats(tensor: Tensor) -> NDArray[np.float64]:
+    return np.asarray(tensor.detach().cpu().double().numpy())
+
+
+def _folded(filters: Any, norm: Any, taps: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Weights [filters, taps, channels] and a bias that do what these do with their batch norm."""
+    gain = _floats(norm.weight * (norm.running_var + norm.eps).rsqrt())
+    weights = _floats(filters.weight).reshape(len(gain), taps, -1) * gain[:, None, None]
+    return weights, _floats(norm.bias) - gain * _floats(norm.running_mean)
+
+
+def _rounded(
+    weights: NDArray[Any], bias: NDArray[Any], stride: int, x: NDArray[np.uint8]
+) -> tuple[Convolution, NDArray[Any]]:
+    """The integer layer, and what 1 in each filter's byte stands for.
+
+    The weights use all of int8. The shift is the least that leaves room for the outputs on x.
+    """
+    windows = sliding_window_view(x, weights.shape[1], axis=1)[:, ::stride]
+    inputs = windows.swapaxes(2, 3).reshape(-1, weights[0].size).astype(np.float32)
+    rows = weights.reshape(len(weights), -1)
+    reach = np.quantile(inputs @ rows.T + bias, 0.9999, axis=0)
+    steps = np.abs(rows).max(axis=1).clip(1e-12) / 127
+    shifts = np.ceil(np.log2(reach.clip(1e-6) / steps / 255)).clip(0, 24)
+    exact = rows / steps[:, None]
+    lost_by_rounding = (exact - np.rint(exact)) @ inputs.mean(axis=0)
+    whole_bias = np.rint(bias / steps + lost_by_rounding + 2 ** (shifts - 1)).clip(-(2**30), 2**30)
+    whole = np.rint(exact).astype(np.int8).reshape(weights.shape)
+    layer = Convolution(whole, whole_bias.astype(np.int32), shifts.astype(np.uint8), stride)
+    return layer, steps * 2**shifts
+
+
 def _in_integers(
     network: _Network, x: NDArray[np.uint8], mean: Tensor, scale: Tensor
 ) -> LearnedFilters:
-    """Each filter's byte spans about what the filter reaches on these samples."""
-    units, offsets = scale.cpu().double().numpy(), -(mean * scale).cpu().double().numpy()
+    """The network took (x - mean) * scale. The integer layers take bytes, such as these."""
+    units, offsets = _floats(scale), -_floats(mean * scale)
     layers = []
     for layer, filters, norm in zip(network.layers, network.filters, network.norms, strict=True):
-        own: Any = norm
-        gain = (own.weight * (own.running_var + own.eps).rsqrt()).cpu().double().numpy()
-        weights = (
-            next(filters.parameters()).cpu().double().numpy().reshape(layer.filters, layer.taps, -1)
-        )
-        weights = weights * gain[:, None, None]
-        bias = own.bias.cpu().double().numpy() - gain * own.running_mean.cpu().numpy()
-        bias, weights = bias + (weights * offsets).sum(axis=(1, 2)), weights * units
-        windows = np.lib.stride_tricks.sliding_window_view(x, layer.taps, axis=1)[
-            :, :: layer.stride
-        ]
-        inputs = windows.swapaxes(2, 3).reshape(-1, weights[0].size).astype(np.float32)
-        reach = np.quantile(inputs @ weights.reshape(layer.filters, -1).T + bias, 0.9999, axis=0)
-        # The weights use all of int8; the shift then makes a byte's step the next power of two.
-        steps = np.abs(weights).max(axis=(1, 2)).clip(1e-12) / 127
-        shifts = np.ceil(np.log2(reach.clip(1e-6) / steps / 255)).clip(0, 24)
-        rounded = np.rint(weights / steps[:, None, None])
-        lost = (weights / steps[:, None, None] - rounded).reshape(layer.filters, -1) @ inputs.mean(
-            0
-        )
-        whole_bias = np.rint(bias / steps + lost + 2 ** (shifts - 1)).clip(-(2**30), 2**30)
-        layers.append(
-            Convolution(
-                rounded.astype(np.int8),
-                whole_bias.astype(np.int32),
-                shifts.astype(np.uint8),
-                layer.stride,
-            )
-        )
-        x, units, offsets = layers[-1](x), steps * 2**shifts, np.zeros(layer.filters)
+        weights, bias = _folded(filters, norm, layer.taps)
+        bias += (weights * offsets).sum(axis=(1, 2))
+        convolution, units = _rounded(weights * units, bias, layer.stride, x)
+        layers.append(convolution)
+        x, offsets = convolution(x), np.zeros(layer.filters)
     return LearnedFilters(tuple(layers), network.slices)
 
 
@@ -145,13 +151,13 @@ def train_filters(
     share: float,
     seed: int,
     *,
-    spectral_variety: float = 0,
+    is_spectrum: bool,
 ) -> LearnedFilters:
-    """For bytes [n, time, channels] and their classes."""
+    """For bytes [n, time, channels] and their classes, with this share of a normal effort."""
     device, (_, time, channels) = best_device(), x.shape
-    layers = _layers(time, channels, bool(spectral_variety))
+    layers = _layers(time, channels, is_spectrum)
     steps = max(_LEAST_STEPS, round(share * _STEPS * min(1.5, (len(x) / _AT_SAMPLES) ** 0.75)))
-    with set_up_for_steps(BATCH, time * channels, _HIDDEN):
+    with set_up_for_steps(_BATCH, time * channels, _HIDDEN):
         torch.manual_seed(seed)
         samples, labels = torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)
         some = torch.randperm(len(x))[:_CALIBRATION_SAMPLES]
@@ -160,13 +166,11 @@ def train_filters(
         network = _Network(layers, time, channels, int(y.max()) + 1).to(device)
         adam = Adam((network.parameters(), _RATE), decay=_DECAY)
         for step in range(steps):
-            rows = torch.randint(len(x), (BATCH,), device=device)
+            rows = torch.randint(len(x), (_BATCH,), device=device)
             batch = samples[rows].float()
-            if spectral_variety:
-                batch = _augmented_spectra(batch, spectral_variety)
-            logits = network((batch - mean) * scale)
-            nn.functional.cross_entropy(
-                logits, labels[rows], label_smoothing=_LABEL_SMOOTHING
-            ).backward()
+            if is_spectrum:
+                batch = _augmented_spectra(batch)
+            logits, wanted = network((batch - mean) * scale), labels[rows]
+            nn.functional.cross_entropy(logits, wanted, label_smoothing=_SMOOTHING).backward()
             adam.advance((step + 0.5) / steps)
         return _in_integers(network.eval(), x[some.numpy()], mean, scale)
