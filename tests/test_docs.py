@@ -119,7 +119,7 @@ def test_a_newcomers_first_command_trains_with_the_default_search(tmp_path):
     assert done.returncode == 0 and "a demo fleet is trained first" in done.stderr, done.stderr
     assert json.loads(done.stdout)["error_percent"] < 3.5
     fleet = load_fleet(tmp_path / "fleet")
-    assert fleet.training["effort"] == "normal" and fleet.training["recipe"]["warp"] > 0
+    assert fleet.training["effort"] == "normal" and fleet.training["recipe"]["neighbours"]
     assert fleet.profile("d10").metrics.error_percent < 2.5
     assert (
         load_projector(tmp_path / "fleet/device/d6").encoder.tag == fleet.profile("d6").encoder.tag
