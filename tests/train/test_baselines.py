@@ -11,7 +11,7 @@ from PIL import Image
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
 from tests.harness.made_up import front_ends, made_up_fleet
-from train.baselines import codecs, on_device
+from train.baselines import codecs, on_device, validation
 from train.baselines.compare import compare, new_task
 from train.baselines.designs import fitting_designs
 from train.baselines.picking import ranking
@@ -22,7 +22,7 @@ from train.baselines.tiny_network import TinyNetwork, to_integers
 from train.baselines.validation import some_rows, validation_splits
 from train.data.datasets import Dataset, from_arrays
 from train.data.loading import load_dataset
-from train.fitting import signals
+from train.fitting import schedule, signals
 from train.fitting.recipe import Recipe, Settings
 from train.fitting.request import training_set
 from train.fleet import Samples
@@ -45,6 +45,14 @@ def digits():
 def baselines(digits_fleet, digits):
     found = compare(digits_fleet, digits_fleet.profile("d6"), digits.train, digits.test)
     return {baseline.method: baseline for baseline in found}
+
+
+@pytest.fixture
+def brief_tuning(monkeypatch):
+    """One fold and short trials. The digits are tuned in full."""
+    monkeypatch.setattr(validation, "_ENOUGH_HELD", 1)
+    monkeypatch.setattr(on_device, "_TRIAL_STEPS", 20)
+    monkeypatch.setattr(schedule, "_LEAST_STEPS", 20)
 
 
 def test_every_baseline_learns_the_digits(baselines):
@@ -72,6 +80,7 @@ def test_test_labels_choose_nothing(baselines, digits_fleet, digits):
         assert baseline.error_percent > 80
 
 
+@pytest.mark.usefixtures("brief_tuning")
 def test_a_few_rows_of_a_table_with_a_rare_class_get_every_baseline_but_jpeg():
     y = np.array([*np.arange(24) % 2, 2])
     x = np.random.default_rng(0).normal(size=(25, 3)) + 9 * y[:, None]
@@ -96,9 +105,9 @@ def varied_fleet(name):
     return replace(made_up_fleet(classes=2, d=(2,), **front_ends(name)), training=training)
 
 
+@pytest.mark.usefixtures("brief_tuning")
 @pytest.mark.parametrize("name", ["spectrum", "relative", "fixed_filters", "learned_filters"])
 def test_every_baseline_works_behind_each_front_end(name, monkeypatch):
-    monkeypatch.setattr(on_device, "_TRIAL_STEPS", 20)
     monkeypatch.setattr(signals, "_MOST_COPIES", 3)
     fleet = varied_fleet(name)
     found = {b.method: b for b in compare(fleet, fleet.profile(), hums(30, 0), hums(40, 1))}

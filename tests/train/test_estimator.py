@@ -1,4 +1,3 @@
-
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier
@@ -7,9 +6,15 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from train import FewBytesClassifier, load_fleet, save_fleet
+from train.fitting import recipe, schedule, validation
 
 
-def test_scikit_learns_checks_pass():
+def test_scikit_learns_checks_pass(monkeypatch):
+    """They fit a hundred times. Each fit is brief, but keeps its search."""
+    monkeypatch.setitem(recipe.EFFORTS, "quick", 0.06)
+    monkeypatch.setitem(validation._TRIAL_STEPS, "quick", 2)
+    monkeypatch.setitem(validation._TRIAL_SHARE, "quick", 0)
+    monkeypatch.setattr(schedule, "_LEAST_STEPS", 2)
     results = check_estimator(FewBytesClassifier(2, effort="quick"), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
 
