@@ -11,7 +11,7 @@ from fewbytes.cli import note
 from fewbytes.errors import UserError
 from train.data.datasets import Dataset
 from train.data.loading import DIGITS, read_again
-from train.devices import Device
+from train.devices import Device, require_names
 from train.fleet import Fleet, Profile, Samples, pick_profile
 from train.model.sizes import Choices, plan_profiles
 from train.store import fleet_lock, load_fleet, require_writable, save_fleet, save_profile
@@ -54,6 +54,7 @@ def add_devices(
     """Train and save a profile for each device, on its own data, against the frozen classifier."""
     from train.training import fit_devices
 
+    require_names([device.name for device in devices])  # before the first one names a file
     folder = Path(folder)
     checkpoint = checkpoint_file(folder, f"add.{devices[0].name}")
     with fleet_lock(folder):

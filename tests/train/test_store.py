@@ -116,6 +116,11 @@ def test_a_replaced_folder_keeps_edited_files_and_an_open_log(tmp_path):
     assert found == {"a": "3", "b": "3", **kept}
 
 
+def test_adding_no_devices_is_refused(folder):
+    with pytest.raises(UserError, match="One fit takes 1 to"):
+        add_devices(folder, [])
+
+
 def test_a_fleet_has_one_training_at_a_time(folder, digits_fleet):
     data = load_dataset()
     with fleet_lock(folder), ThreadPoolExecutor() as other:
