@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fewbytes.address import DEFAULT_URL, Address, parse_address
+from fewbytes.address import DEFAULT_URL, Address, is_loopback, parse_address
 from fewbytes.cli import note
 from fewbytes.errors import UserError
 
@@ -46,10 +46,6 @@ class Endpoint:
     @property
     def address(self) -> Address:
         return parse_address(self.url)
-
-    @property
-    def is_loopback(self) -> bool:
-        return self.address.host in ("localhost", "127.0.0.1", "::1")
 
     def tls_context(self) -> "ssl.SSLContext | None":
         if not self.address.is_tls:
@@ -154,6 +150,6 @@ def endpoint_from_options(options: argparse.Namespace) -> Endpoint:
         options.timeout,
         options.mqtt_client_id,
     )
-    if endpoint.token and not (endpoint.address.is_tls or endpoint.is_loopback):
+    if endpoint.token and not (endpoint.address.is_tls or is_loopback(endpoint.address.host)):
         note("The token travels unencrypted; outside a private network use tls:// or mqtts://.")
     return endpoint

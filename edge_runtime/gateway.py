@@ -7,9 +7,15 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from edge_runtime import output
+from edge_runtime.default_spool import default_folder, mention_others
 from edge_runtime.endpoint import add_endpoint_options, endpoint_from_options
-from edge_runtime.options import add_spool_options
+from edge_runtime.link import Link
+from edge_runtime.options import add_spool_options, add_spool_size
+from edge_runtime.relay import Relay
+from edge_runtime.spool import Spool
 from fewbytes.cli import Parser, note, run
+from fewbytes.device_model import load_device_model
 from fewbytes.errors import UserError
 
 _BAUD = 115200
@@ -49,16 +55,10 @@ def main() -> int:
     parser.add_argument("--baud", type=int, default=_BAUD, help=f"default: {_BAUD}")
     parser.add_argument("--jsonl", action="store_true", help="print a JSON object for each sample")
     add_endpoint_options(parser)
-    add_spool_options(parser, size=True)
+    add_spool_options(parser)
+    add_spool_size(parser)
     options = parser.parse_args()
     endpoint = endpoint_from_options(options)
-
-    from edge_runtime import output
-    from edge_runtime.default_spool import default_folder, mention_others
-    from edge_runtime.link import Link
-    from edge_runtime.relay import Relay
-    from edge_runtime.spool import Spool
-    from fewbytes.device_model import load_device_model
 
     encoders = [load_device_model(folder).encoder for folder in options.model]
     if options.port == "-":

@@ -44,6 +44,10 @@ class Block:
         return bool(self.samples.min() == self.samples.max())
 
 
+def _title(source: str) -> str:
+    return "stdin" if source == STDIN else source
+
+
 @contextmanager
 def named(source: str) -> Iterator[None]:
     try:
@@ -51,7 +55,7 @@ def named(source: str) -> Iterator[None]:
     except UserError as error:
         if source != STDIN and str(error).startswith(source):
             raise
-        raise UserError(f"{'stdin' if source == STDIN else source}: {error}") from None
+        raise UserError(f"{_title(source)}: {error}") from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,15 +72,15 @@ class Reader:
         return of_instants(self.model) if self.model.trigger else self.model
 
     @cached_property
-    def reading(self) -> Schema:
-        reading, shape = self.preparation.reading, self.preparation.shape
-        if not reading.full_scale and not reading.window and self.preparation.seen[1] > 255:
-            reading = replace(reading, full_scale=0xFFFF)  # of pictures that were given as arrays
-        return replace(reading, shape=shape)
+    def schema(self) -> Schema:
+        schema = self.preparation.reading
+        if not schema.full_scale and not schema.window and self.preparation.seen[1] > 255:
+            schema = replace(schema, full_scale=0xFFFF)  # of pictures that were given as arrays
+        return replace(schema, shape=self.preparation.shape)
 
     def takes(self, file: File) -> bool:
         """Whether a file in a folder holds samples for this model."""
-        is_meant = holds_samples(file, self.reading) and not is_other_sensor(file, self.reading)
+        is_meant = holds_samples(file, self.schema) and not is_other_sensor(file, self.schema)
         return is_meant and not file.name.startswith(".")
 
     def expand(self, inputs: Iterable[str]) -> list[File]:
@@ -92,7 +96,7 @@ class Reader:
             else:
                 listed = list_files(path)
                 files = [file for file in listed if self.takes(file)]
-                if sensor := self.reading.sensor:  # beside which an export has other tables
+                if sensor := self.schema.sensor:  # beside which an export has other tables
                     files = [file for file in files if sensor_of(file.stem) == sensor] or files
                 files = [file for file in files if file.kind != "text"] or files
                 if not files and path.is_dir():
@@ -117,13 +121,12 @@ class Reader:
             if len(events := listener.hear(block.samples) if block else listener.finish()):
                 yield Block(source, listener.count - len(events), events)
         if not listener.count:
-            note(f"{'stdin' if source == STDIN else source}: the trigger found no event.")
+            note(f"{_title(source)}: the trigger found no event.")
 
-    def file(self, given: File | str, skip: int = 0) -> Iterator[Block]:
-        """A file's samples, after the first skip."""
+    def file(self, given: File | str) -> Iterator[Block]:
         file = File(given) if isinstance(given, str) else given
         with named(file.path):
-            yield from self.blocks(file.path, read_samples(file, self.reading), sent=skip)
+            yield from self.blocks(file.path, read_samples(file, self.schema))
 
     def blocks(
         self,
@@ -139,9 +142,8 @@ class Reader:
         wild sample later on is an event.
         """
         for samples in arrays:
-            reading_bytes = (
-                samples.itemsize if samples.flags.c_contiguous else 8
-            )  # a view is copied
+            # A view is copied.
+            reading_bytes = samples.itemsize if samples.flags.c_contiguous else 8
             step = block_samples(reading_bytes * self.preparation.raw_count)
             for start in range(max(0, sent - first), len(samples), step):
                 part = samples[start : start + step]
@@ -193,7 +195,7 @@ class Reader:
         if is_due and (remark := describe_extremes(flat, self.preparation, first)):
             self._remarked_at.clear()
             self._remarked_at[source] = time.monotonic()
-            note(f"{'stdin' if source == STDIN else source}: {remark}")
+            note(f"{_title(source)}: {remark}")
         return Block(source, first, flat)
 
 

@@ -3,7 +3,8 @@
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Protocol, Self
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 from edge_runtime.endpoint import PATIENCE_S, Endpoint, LinkError
 from edge_runtime.tcp import TcpConnection
@@ -36,7 +37,7 @@ def fresh_sequence() -> int:
     return time.time_ns() // 1000
 
 
-class Link:
+class Link(AbstractContextManager["Link"]):
     """Connects when first used. For one thread at a time."""
 
     def __init__(
@@ -113,9 +114,6 @@ class Link:
         if self._connection:
             self._connection.close()
             self._connection = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -53,10 +53,10 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         metavar="FACTOR",
         help="multiply the readings by this, and do not question their units",
     )
-    _add_spool_size(group)
+    add_spool_size(group)
 
 
-def _add_spool_size(group: argparse._ActionsContainer) -> None:
+def add_spool_size(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "--spool-mb",
         type=positive,
@@ -66,7 +66,7 @@ def _add_spool_size(group: argparse._ActionsContainer) -> None:
     )
 
 
-def add_spool_options(parser: argparse.ArgumentParser, *, size: bool = False) -> None:
+def add_spool_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--spool",
         type=Path,
@@ -74,8 +74,6 @@ def add_spool_options(parser: argparse.ArgumentParser, *, size: bool = False) ->
         help="keep packets here until they are answered, and first send those that it holds "
         "(default for input that cannot be read again: under ~/.local/state/fewbytes)",
     )
-    if size:
-        _add_spool_size(parser)
     parser.add_argument(
         "--patience",
         type=positive,

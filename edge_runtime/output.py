@@ -1,7 +1,6 @@
 """Answers as text."""
 
 import json
-import sys
 from collections.abc import Iterable
 from functools import cache
 
@@ -34,23 +33,19 @@ def _this_run(results: Iterable[Answered]) -> Iterable[Answered]:
             yield result
 
 
-def _write(text: str) -> None:
-    sys.stdout.write(text)
-    sys.stdout.flush()
-
-
 def print_labels(results: Iterable[Answered]) -> None:
     for result in _this_run(results):
-        _write("".join(map(_lines(result.classes).__getitem__, result.answers["label"].tolist())))
+        lines = map(_lines(result.classes).__getitem__, result.answers["label"].tolist())
+        print("".join(lines), end="", flush=True)
 
 
 def print_records(results: Iterable[Answered]) -> None:
     for result in results:
-        _write(_records(result))
+        print(_records(result), end="", flush=True)
 
 
 def print_object(results: Iterable[Answered], fields: dict[str, str]) -> None:
     labels: list[str] = []
     for result in _this_run(results):
         labels += map(result.classes.__getitem__, result.answers["label"].tolist())
-    _write(json.dumps({**fields, "labels": labels}) + "\n")
+    print(json.dumps({**fields, "labels": labels}), flush=True)

@@ -12,7 +12,7 @@ from edge_runtime.client import checked_answers
 from edge_runtime.inputs import Block
 from edge_runtime.link import Link
 from edge_runtime.projector import Projector
-from edge_runtime.spool import Batch, Entry, Spool
+from edge_runtime.spool import Entry, Payloads, Spool
 from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.packet import Status
@@ -37,7 +37,7 @@ class Answered:
 class _Intake(threading.Thread):
     """Fills the spool. Unread input waits where it is while there is no room."""
 
-    def __init__(self, groups: Iterable[list[Batch]], spool: Spool) -> None:
+    def __init__(self, groups: Iterable[list[Payloads]], spool: Spool) -> None:
         super().__init__(daemon=True)  # it may be waiting on a pipe when the program ends
         self._groups, self._spool = groups, spool
         self.changed = threading.Condition()
@@ -48,12 +48,12 @@ class _Intake(threading.Thread):
 
     def run(self) -> None:
         try:
-            for batches in self._groups:
+            for parts in self._groups:
                 with self.changed:
-                    self._wait_for_room(sum(batch.payloads.nbytes for batch in batches))
+                    self._wait_for_room(sum(part.rows.nbytes for part in parts))
                     if self.is_cancelled:
                         return
-                    self._spool.add(batches)
+                    self._spool.add(parts)
                     self.changed.notify_all()
         except BaseException as error:
             self.error = error
@@ -81,7 +81,7 @@ class _Intake(threading.Thread):
 
 
 def forward(
-    groups: Iterable[list[Batch]], spool: Spool, link: Link, on_stale: Callable[[Entry], bool]
+    groups: Iterable[list[Payloads]], spool: Spool, link: Link, on_stale: Callable[[Entry], bool]
 ) -> Iterator[Answered]:
     """Answers in input order, after those for what an earlier run left in the spool.
 
@@ -144,13 +144,13 @@ def classify_stream(
     """Project raw samples, and forward them."""
     encoder, projecting, has_ended = projector.encoder, threading.Lock(), False
 
-    def groups() -> Iterator[list[Batch]]:
+    def groups() -> Iterator[list[Payloads]]:
         for block in blocks:
             with projecting:
                 if has_ended:
                     return
                 payloads = projector.payloads(block.samples)
-            yield [Batch(encoder, block.source, block.first, payloads, block.cursor)]
+            yield [Payloads(encoder, block.source, block.first, payloads, block.cursor)]
 
     try:
         yield from forward(groups(), spool, link, lambda entry: entry.tag != encoder.tag)

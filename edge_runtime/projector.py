@@ -1,9 +1,8 @@
 """A device export, loaded on the best runtime at hand and proved by its self-test."""
 
-import importlib
 import timeit
-from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
@@ -12,11 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_runtime import AUTO, INTERPRETERS, NUMPY
 from fewbytes import packing, storage
-from fewbytes.device_model import TFLITE, DeviceModel, load_device_model
+from fewbytes.device_model import TFLITE, DeviceModel, Project, load_device_model
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
-
-Project = Callable[[NDArray[np.uint8]], NDArray[np.uint8]]  # [n, m] to [n, d]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +30,10 @@ class Projector:
         """Raw samples [n, *shape] to [n, payload_bytes]."""
         return packing.pack(self.project(self.encoder.preparation(samples)), self.encoder.bits)
 
-    def time_us(self, runs: int = 200) -> float:
+    def time_us(self) -> float:
         """The median time to project one sample."""
         x = self.model.selftest_inputs[-1:]
-        return 1e6 * float(np.median(timeit.repeat(lambda: self.project(x), number=1, repeat=runs)))
+        return 1e6 * float(np.median(timeit.repeat(lambda: self.project(x), number=1, repeat=200)))
 
 
 def _interpreted(module: ModuleType, path: Path, d: int) -> Project:
@@ -72,9 +69,7 @@ def _choose(folder: Path, model: DeviceModel, runtime: str) -> Projector:
             continue
         storage.verify(folder, TFLITE)
         try:
-            project = _interpreted(
-                importlib.import_module(module), folder / TFLITE, model.encoder.d
-            )
+            project = _interpreted(import_module(module), folder / TFLITE, model.encoder.d)
         # tflite-runtime imports beside numpy 2, and only then fails with the second of these.
         except (ImportError, SystemError) as error:
             if runtime == name:

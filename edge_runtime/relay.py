@@ -10,7 +10,7 @@ import numpy as np
 from edge_runtime.link import Link
 from edge_runtime.pipeline import Answered, forward
 from edge_runtime.serial_frames import read_packets
-from edge_runtime.spool import Batch, Entry, Spool
+from edge_runtime.spool import Entry, Payloads, Spool
 from fewbytes.cli import note
 from fewbytes.encoder import Encoder
 from fewbytes.packet import HEADER_BYTES, MAX_PACKET_SAMPLES, Status, parse_header
@@ -41,17 +41,17 @@ class Relay:
         self._samples = 0
 
     def run(self, chunks: Iterable[bytes]) -> Iterator[Answered]:
-        for answered in forward(self._batches(chunks), self._spool, self._link, self._on_stale):
+        for answered in forward(self._groups(chunks), self._spool, self._link, self._on_stale):
             self.counts.classified += 1
             yield answered
 
-    def _batches(self, chunks: Iterable[bytes]) -> Iterator[list[Batch]]:
+    def _groups(self, chunks: Iterable[bytes]) -> Iterator[list[Payloads]]:
         """The packets of each chunk together, so that they cost the spool one sync."""
         for packets in read_packets(chunks):
-            if batches := [batch for packet in packets if (batch := self._accept(packet))]:
-                yield batches
+            if parts := [part for packet in packets if (part := self._accept(packet))]:
+                yield parts
 
-    def _accept(self, packet: bytes | None) -> Batch | None:
+    def _accept(self, packet: bytes | None) -> Payloads | None:
         if packet is None:
             self.counts.noise += 1
             self._say_once("Skipping noise; if that is all there is, check --baud.")
@@ -77,7 +77,7 @@ class Relay:
             return None
         payloads = np.frombuffer(packet, np.uint8, offset=HEADER_BYTES).reshape(count, -1)
         self._samples += count
-        return Batch(encoder, self._source, self._samples - count, payloads, sequence=sequence)
+        return Payloads(encoder, self._source, self._samples - count, payloads, sequence=sequence)
 
     def _is_repeat(self, packet: bytes) -> bool:
         now = time.monotonic()

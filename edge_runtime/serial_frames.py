@@ -10,25 +10,11 @@ _CRC_BYTES = 4
 _LONGEST_FRAME = 2 * (MAX_PACKET_BYTES + _CRC_BYTES)
 
 
-def _crc(packet: bytes) -> bytes:
-    return zlib.crc32(packet).to_bytes(_CRC_BYTES, "little")
-
-
-def _escape(data: bytes) -> bytes:
-    return data.replace(_ESCAPE, _ESCAPED_ESCAPE).replace(_END, _ESCAPED_END)
-
-
-def serial_frame(packet: bytes) -> bytes:
-    """What the C function send_serial writes."""
-    return _END + _escape(packet + _crc(packet)) + _END
-
-
 def _packet(frame: bytes) -> bytes | None:
     data = frame.replace(_ESCAPED_END, _END).replace(_ESCAPED_ESCAPE, _ESCAPE)
     packet, crc = data[:-_CRC_BYTES], data[-_CRC_BYTES:]
-    return (
-        packet if HEADER_BYTES < len(packet) <= MAX_PACKET_BYTES and crc == _crc(packet) else None
-    )
+    is_intact = int.from_bytes(crc, "little") == zlib.crc32(packet)
+    return packet if is_intact and HEADER_BYTES < len(packet) <= MAX_PACKET_BYTES else None
 
 
 def read_packets(chunks: Iterable[bytes]) -> Iterator[list[bytes | None]]:

@@ -5,10 +5,10 @@ import os
 import sqlite3
 import threading
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,18 +51,18 @@ class Entry:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
-    """Payloads from one source, on their way into the spool."""
+class Payloads:
+    """Those of one source, on their way into the spool."""
 
     encoder: Encoder
     source: str
     first: int  # the index, within the source, of the first sample
-    payloads: NDArray[np.uint8]  # [n, payload_bytes]
+    rows: NDArray[np.uint8]  # [n, payload_bytes]
     cursor: tuple[str, str] | None = None  # a key, and how far the source is read with these
     sequence: int | None = None  # if they are one packet that has its number already
 
 
-class Spool:
+class Spool(AbstractContextManager["Spool"]):
     """A bounded queue for one process and any of its threads; with no folder, in memory."""
 
     def __init__(
@@ -85,16 +85,19 @@ class Spool:
         folder = self.folder
         with self._transaction() as database:
             database.execute("PRAGMA locking_mode = EXCLUSIVE")
-            if self._number("PRAGMA user_version") > _VERSION:
+            if self._scalar("PRAGMA user_version") > _VERSION:
                 raise UserError(f"The spool in {folder} is from a newer release; upgrade fewbytes.")
             database.executescript(_SCHEMA)
-            latest = self._number("SELECT max(seq) FROM sqlite_sequence")
             self._classes = {
                 tag: tuple(json.loads(names))
                 for tag, names in database.execute("SELECT * FROM classes")
             }
-        # A clock may go back, as on a board with no battery.
-        self.first_sequence = self._next_sequence = max(latest + 1, fresh_sequence())
+            self._number_from(fresh_sequence())
+
+    def _number_from(self, least: int) -> None:
+        """Or from above every earlier packet: a clock may go back, as with no battery."""
+        latest = self._scalar("SELECT max(seq) FROM sqlite_sequence")
+        self.first_sequence = self._next_sequence = max(latest + 1, least)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -112,32 +115,32 @@ class Spool:
                 fault = f"cannot be written ({error}); free some space, or give another --spool"
             raise UserError(f"The spool in {self.folder} {fault}.") from None
 
-    def _number(self, query: str, *values: object) -> int:
+    def _scalar(self, query: str, *values: object) -> int:
         row = self._database.execute(query, values).fetchone()
         return int(row[0] or 0) if row else 0
 
     def has_room(self, size_bytes: int) -> bool:
         with self._transaction():
-            pages = self._number("PRAGMA page_count") - self._number("PRAGMA freelist_count")
-            return pages * self._number("PRAGMA page_size") + size_bytes <= self.limit_mb * 1e6
+            pages = self._scalar("PRAGMA page_count") - self._scalar("PRAGMA freelist_count")
+            return pages * self._scalar("PRAGMA page_size") + size_bytes <= self.limit_mb * 1e6
 
-    def add(self, batches: Iterable[Batch]) -> None:
+    def add(self, parts: Iterable[Payloads]) -> None:
         """Accept all of these, with their cursors, or none."""
         with self._transaction() as database:
             database.execute("PRAGMA synchronous = FULL")
-            for batch in batches:
-                encoder, first, source = batch.encoder, batch.first, os.fsencode(batch.source)
+            for part in parts:
+                encoder, first, source = part.encoder, part.first, os.fsencode(part.source)
                 if self._classes.get(encoder.tag) != encoder.classes:
                     self._set_classes(encoder.tag, encoder.classes)
-                self._next_sequence = batch.sequence or self._next_sequence
-                for run in [batch.payloads] if batch.sequence else split_payloads(batch.payloads):
+                self._next_sequence = part.sequence or self._next_sequence
+                for run in [part.rows] if part.sequence else split_payloads(part.rows):
                     body = build_packet(encoder.tag, self._next_sequence, run.tobytes())
                     entry = (self._next_sequence, body, source, first, len(run))
                     database.execute("INSERT INTO packets VALUES (?, ?, ?, ?, ?)", entry)
                     self._next_sequence += 1
                     first += len(run)
-                if batch.cursor:
-                    self._set_cursor(*batch.cursor)
+                if part.cursor:
+                    self._set_cursor(*part.cursor)
 
     def _set_classes(self, tag: int, classes: tuple[str, ...]) -> None:
         self._database.execute("REPLACE INTO classes VALUES (?, ?)", (tag, json.dumps(classes)))
@@ -154,20 +157,16 @@ class Spool:
                 self._set_classes(tag, other._classes[tag])
             for sequence, body, *rest in theirs.execute("SELECT * FROM packets"):
                 clash = "SELECT count(*) FROM packets WHERE sequence = ? AND body != ?"
-                while self._number(clash, sequence, body):
+                while self._scalar(clash, sequence, body):
                     sequence += 256  # which leaves the byte in the header as it is
-                database.execute(
-                    "REPLACE INTO packets VALUES (?, ?, ?, ?, ?)", (sequence, body, *rest)
-                )
+                row = sequence, body, *rest
+                database.execute("REPLACE INTO packets VALUES (?, ?, ?, ?, ?)", row)
             database.executemany(
                 "INSERT INTO bookmarks VALUES (?, ?) "
                 "ON CONFLICT (name) DO UPDATE SET accepted = max(accepted, excluded.accepted)",
                 theirs.execute("SELECT * FROM bookmarks"),
             )
-            latest = self._number("SELECT max(seq) FROM sqlite_sequence")
-        self.first_sequence = self._next_sequence = max(
-            latest + 1, self._next_sequence, other._next_sequence
-        )
+            self._number_from(max(self._next_sequence, other._next_sequence))
 
     def window(self, after: int) -> list[Entry]:
         """The oldest packets above this sequence number: as many as may be sent at once."""
@@ -191,7 +190,7 @@ class Spool:
 
     def samples(self) -> int:
         with self._transaction():
-            return self._number("SELECT sum(count) FROM packets")
+            return self._scalar("SELECT sum(count) FROM packets")
 
     def classes(self, tag: int) -> tuple[str, ...]:
         """The class names that go with a packet, which may be older than the model in use."""
@@ -231,9 +230,6 @@ class Spool:
 
     def forget_bookmarks(self, prefix: str) -> None:
         self._forget("DELETE FROM bookmarks WHERE name = ?", self.bookmarks(prefix))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         with self._lock:

@@ -1,5 +1,6 @@
 """Where a server or a broker is, and the MQTT topics of a device."""
 
+import ipaddress
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -44,13 +45,20 @@ class Address:
         return f"{self.scheme}://{user}{host}:{self.port}{path}"
 
     def up_topic(self, device: str) -> str:
-        return f"{self.prefix}/{topic_level(device)}/up"
+        return f"{self.prefix}/{_topic_level(device)}/up"
 
     def down_topic(self, device: str) -> str:
-        return f"{self.prefix}/{topic_level(device)}/down"
+        return f"{self.prefix}/{_topic_level(device)}/down"
 
 
-def topic_level(device: str) -> str:
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _topic_level(device: str) -> str:
     """A name as one level of a topic, with no separator or wildcard. unquote() undoes it."""
     return quote(device, safe="")
 

@@ -20,6 +20,7 @@ MANIFEST = "device.json"
 ARRAYS = "model.npz"
 TFLITE = "model.tflite"  # uint8 [1, m] in, uint8 [1, d] out: the projection and nothing else
 _SELFTEST = ("selftest_inputs", "selftest_outputs", "selftest_raw", "selftest_prepared")
+Project = Callable[[NDArray[np.uint8]], NDArray[np.uint8]]  # [n, m] to [n, d]
 
 
 def trigger_checksum(encoder: Encoder, raw: NDArray[Any]) -> int:
@@ -49,9 +50,7 @@ class DeviceModel:
     selftest_prepared: NDArray[np.uint8]  # [1, m]
     selftest_trigger: int = 0  # the trigger's checksum of selftest_raw
 
-    def selftest(
-        self, project: Callable[[NDArray[np.uint8]], NDArray[np.uint8]], name: str
-    ) -> None:
+    def selftest(self, project: Project, name: str) -> None:
         """Refuse a runtime, here called name, that does not give the expected bytes."""
         outputs = project(self.selftest_inputs)
         prepared = self.encoder.preparation(self.selftest_raw)

@@ -210,15 +210,14 @@ class Preparation:
     def from_json(cls, fields: dict[str, Any]) -> "Preparation":
         dtype = np.float32 if fields["kind"] == "float32" else np.int32
         low, high = np.array(fields["low"], dtype), np.array(fields["high"], dtype)
+        present = [each for each in FRONT_ENDS if fields.get(each.name)]
         return cls(
             tuple(fields["shape"]),
             fields["kind"],
             low,
             high,
             tuple(fields["seen"]),
-            tuple(
-                each.from_json(fields[each.name]) for each in FRONT_ENDS if fields.get(each.name)
-            ),
+            tuple(each.from_json(fields[each.name]) for each in present),
             Schema.from_json(fields["reading"]),
             SampleType(**fields["sample"]) if "sample" in fields else None,
             Trigger.from_json(fields["trigger"]) if fields.get("trigger") else None,

@@ -77,9 +77,8 @@ class Identity:
         return self.m
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return (
-            {"fingerprint": np.frombuffer(self.fingerprint, np.uint8)} if self.fingerprint else {}
-        )
+        stored = np.frombuffer(self.fingerprint, np.uint8)
+        return {"fingerprint": stored} if self.fingerprint else {}
 
     def __call__(self, x: NDArray[np.uint8]) -> NDArray[np.uint8]:
         return x

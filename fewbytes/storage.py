@@ -115,11 +115,8 @@ def keep_users_files(old: Path, stage: Path, skip: Collection[str] = ()) -> None
     for path in old.rglob("*"):
         name = path.relative_to(old)
         target, recorded = stage / name, written.get(name.as_posix())
-        if (
-            name.parts[0] in skip
-            or name == Path(CHECKSUMS)
-            or (path.is_dir() and not path.is_symlink())
-        ):
+        is_folder = path.is_dir() and not path.is_symlink()
+        if is_folder or name.parts[0] in skip or name == Path(CHECKSUMS):
             continue
         if path.is_file() and (
             (recorded and _digest(path) == recorded)
@@ -183,9 +180,8 @@ def _stage_beside(place: Path) -> Path:
 def _seal(stage: Path) -> None:
     """List the stage's files with their checksums, and put it all on the disk."""
     paths = sorted(stage.rglob("*"))
-    sealed = {
-        path.parent for path in paths if path.name == CHECKSUMS
-    }  # these answer for themselves
+    # A folder with checksums of its own answers for itself.
+    sealed = {path.parent for path in paths if path.name == CHECKSUMS}
     files = [path for path in paths if path.is_file() and sealed.isdisjoint(path.parents)]
     lines = [f"{_digest(path)}  {path.relative_to(stage).as_posix()}\n" for path in files]
     (stage / CHECKSUMS).write_text("".join(lines), encoding="utf-8")

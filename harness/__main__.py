@@ -68,17 +68,12 @@ def _require_writable(path: Path | None, option: str, *suffixes: str) -> None:
         raise UserError(f"{path} cannot be written; give {option} a place that can.")
 
 
-def _options() -> argparse.Namespace:
+def main() -> int:
     parser = _parser()
     options = parser.parse_args()
     if options.data and not options.compare:
         parser.error("--data goes with --compare, and the samples to measure on with --test")
-    options.radio = None if options.link is None else parse_link(options.link)
-    return options
-
-
-def main() -> int:
-    options = _options()
+    radio = None if options.link is None else parse_link(options.link)
 
     from harness.advice import advise
     from harness.measure import Disagreement, measure
@@ -98,15 +93,9 @@ def main() -> int:
 
         data = parse_paths(fleet, options.data, "--data")
         baselines = compare_profiles(fleet, tests, data, progress=progress)
+    runtimes = {"runtime": options.runtime, "backend": options.backend}
     try:
-        measurement = measure(
-            fleet,
-            tests,
-            radio=options.radio,
-            runtime=options.runtime,
-            backend=options.backend,
-            progress=progress,
-        )
+        measurement = measure(fleet, tests, radio=radio, progress=progress, **runtimes)
     except Disagreement as error:
         note(f"error: {error}")
         return 1

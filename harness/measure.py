@@ -23,9 +23,10 @@ from export.server import export_server
 from fewbytes.preparation import Preparation
 from harness.conditions import ConditionResult, errors_under_conditions
 from harness.radios import Radio
-from harness.results import GroupResult, Latency, Measurement, Percentiles, ProfileResult, Stage
+from harness.results import GroupResult, Latency, Measurement, ProfileResult, Stage
 from harness.samples import load_tests, share_tests
 from harness.uncertainty import effective_samples, effective_samples_in_groups, error_interval
+from server_runtime.benchmark.sweep import Percentiles
 from server_runtime.process import server_process
 from train.fleet import Fleet, Profile, Samples
 from train.progress import progress_bar
@@ -111,8 +112,8 @@ def errors_by_group(test: Samples, is_wrong: NDArray[np.bool_]) -> list[GroupRes
 def _independent(test: Samples, is_wrong: NDArray[np.bool_], preparation: Preparation) -> float:
     if test.groups is not None:
         return effective_samples_in_groups(is_wrong, test.groups)
-    if (reading := preparation.reading).window:
-        return effective_samples(is_wrong, reading.window / reading.step)
+    if (schema := preparation.reading).window:
+        return effective_samples(is_wrong, schema.window / schema.step)
     return float(len(test))
 
 
@@ -160,7 +161,7 @@ def _measure_profile(
     whole, is_wrong = _percentiles(timings[:, 1:].sum(axis=1)), served != test.y
     mistaken, independent = test.y[is_wrong], _independent(test, is_wrong, encoder.preparation)
     error_percent = 100 * len(mistaken) / len(test)
-    return ProfileResult(
+    result = ProfileResult(
         name=encoder.name,
         d=encoder.d,
         bits=encoder.bits,
@@ -189,7 +190,8 @@ def _measure_profile(
         test_groups=None if test.groups is None else len(np.unique(test.groups)),
         groups=errors_by_group(test, is_wrong),
         stages=stages_of(encoder.preparation),
-    ), served
+    )
+    return result, served
 
 
 def measure(

@@ -15,14 +15,9 @@ from harness.radios import RADIOS, Radio
 from harness.samples import share_tests
 from harness.uncertainty import error_interval
 from harness.wording import METHOD_TITLES, TITLES_BEHIND_FRONT_END
+from server_runtime.benchmark.sweep import Percentiles
 from train.baselines.result import Baseline
 from train.fleet import Samples
-
-
-@dataclass(frozen=True)
-class Percentiles:
-    p50: float
-    p99: float
 
 
 @dataclass(frozen=True)

@@ -41,19 +41,19 @@ def _held_out(fleet: Fleet, profile: Profile, path: str | Path, whole: Samples) 
     digest of it, so the data is split again.
     """
     preparation, own = profile.encoder.preparation, fleet.test_of(profile)
-    reading = preparation.reading
-    if not reading.held_out:
+    schema = preparation.reading
+    if not schema.held_out:
         return None
-    if own and copies.share_found(own.x, whole.x, reading) > 0.5:
+    if own and copies.share_found(own.x, whole.x, schema) > 0.5:
         return own
-    digest = copies.digest(own.x) if own else reading.test_digest
+    digest = copies.digest(own.x) if own else schema.test_digest
     seed = (profile if profile.has_own_data else fleet).training["seed"]
     with suppress(UserError):  # what could not be trained on, such as a single class
         held = read_again(path, preparation, fleet.classes, "test", seed=seed)
         if digest:
             return held if copies.digest(held.x) == digest else None
         # The first release stored no digest, and chose other recordings.
-        if not reading.window and profile.metrics and profile.metrics.test_samples == len(held):
+        if not schema.window and profile.metrics and profile.metrics.test_samples == len(held):
             return held
         note(f"{profile.name} has no record of its data, so all of {path} counts as unseen.")
     return None

@@ -4,9 +4,10 @@ from statistics import median
 
 from fewbytes.cli import table
 from harness.radios import Radio
-from harness.results import Crossing, Measurement, Percentiles, ProfileResult
+from harness.results import Crossing, Measurement, ProfileResult
 from harness.samples import share_tests
 from harness.wording import count, duration, percent
+from server_runtime.benchmark.sweep import Percentiles
 
 _WORST_GROUPS = 3
 
@@ -72,10 +73,9 @@ def _radio(radio: Radio, crossings: list[Crossing]) -> str:
     rows = [["sends", "packet", "frames", "airtime", "label back after"]]
     for c in crossings:
         cost = radio.cost(c.packet_bytes)
+        sizes = f"{c.packet_bytes:,} B", f"{cost.frames:,}"
         times = duration(cost.airtime_ms), duration(c.latency_ms)
-        rows.append(
-            [c.profile or "raw sample", f"{c.packet_bytes:,} B", f"{cost.frames:,}", *times]
-        )
+        rows.append([c.profile or "raw sample", *sizes, *times])
     return (
         f"Modelled on {radio.title}, with a round trip of {duration(1e3 * radio.round_trip_s)}"
         f"\n\n{table(rows)}"

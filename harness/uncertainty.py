@@ -64,7 +64,6 @@ def is_worse(wrong: NDArray[Any], rival_wrong: NDArray[Any], weight: float = 1) 
 
     weight is how much of an independent sample each one is worth.
     """
-    wins, losses = (
-        round(weight * int(only.sum())) for only in (wrong < rival_wrong, wrong > rival_wrong)
-    )
+    wins = round(weight * int(np.sum(wrong < rival_wrong)))
+    losses = round(weight * int(np.sum(wrong > rival_wrong)))
     return bool(losses and bdtr(wins, wins + losses, 0.5) < 0.05)

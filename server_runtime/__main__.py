@@ -4,16 +4,20 @@ Exports, tokens and certificates are loaded again when their files change.
 """
 
 import argparse
+import asyncio
 import json
 import logging
 import signal
 import sys
 from pathlib import Path
 
+import uvloop
+
 from fewbytes.address import DEFAULT_URL, parse_address
 from fewbytes.cli import Parser, print_next, run
 from fewbytes.errors import UserError
 from server_runtime.backends import BACKENDS
+from server_runtime.server import serving
 from server_runtime.settings import (
     BROKER_SCHEMES,
     LISTEN_SCHEMES,
@@ -135,10 +139,6 @@ def _settings(arguments: argparse.Namespace) -> Settings:
 
 
 async def _serve(settings: Settings, arguments: argparse.Namespace) -> None:
-    import asyncio
-
-    from server_runtime.server import serving
-
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     async with serving(settings) as server:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -147,9 +147,8 @@ async def _serve(settings: Settings, arguments: argparse.Namespace) -> None:
             loop.add_reader(sys.stdin, stop.set)
         route = next(iter(server.batcher.catalog.routes.values()))
         if arguments.json:
-            print(
-                json.dumps({"urls": server.urls, "backend": route.model.backend.name}), flush=True
-            )
+            ready = {"urls": server.urls, "backend": route.model.backend.name}
+            print(json.dumps(ready), flush=True)
         urls = [url for url in server.urls if not url.startswith("http")]
         if settings.broker and settings.broker.format == "fewbytes":
             urls.append(str(settings.broker.address))
@@ -165,7 +164,6 @@ async def _serve(settings: Settings, arguments: argparse.Namespace) -> None:
 def main() -> None:
     arguments = _parser().parse_args()
     settings = _settings(arguments)
-    import uvloop
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("server_runtime").setLevel(logging.INFO)

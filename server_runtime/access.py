@@ -1,23 +1,15 @@
 """Who may send packets: tokens, TLS, and the rule for addresses that others can reach."""
 
-import ipaddress
 import socket
 import ssl
 from pathlib import Path
 from typing import Any
 
-from fewbytes.address import Address
+from fewbytes.address import Address, is_loopback
 from fewbytes.errors import UserError
 from server_runtime.settings import Settings
 from server_runtime.tokens import read_tokens
 from server_runtime.watch import Watch
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def hosts_to_bind(address: Address, settings: Settings) -> list[str]:

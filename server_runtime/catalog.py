@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fewbytes.engines import ENGINES
 from fewbytes.errors import UserError
 from fewbytes.packet import build_packet
-from fewbytes.server_model import MANIFEST
-from server_runtime.model import Model, ServedProfile, load_model
+from fewbytes.server_model import MANIFEST, ServedProfile
+from server_runtime.model import Model, load_model
 from server_runtime.watch import Stamp, stamp
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ def _exports(given: Path) -> list[Path]:
 
 def _files(export: Path) -> Iterator[Path]:
     # Not the engines, which the server itself writes there.
-    return (path for path in export.glob("*") if path.name != "engines")
+    return (path for path in export.glob("*") if path.name != ENGINES)
 
 
 def _routes(models: dict[Path, Model]) -> dict[bytes, Route]:

@@ -13,8 +13,6 @@ from fewbytes.packet import ANSWER
 from fewbytes.server_model import TOLERANCE, ServedProfile, load_server_model, logit_error
 from server_runtime.backends import BACKENDS, PRECISIONS, Backend, has_tensorrt, open_backend
 
-__all__ = ["Groups", "Model", "ServedProfile", "load_model"]
-
 Groups = Sequence[tuple[ServedProfile, bytes]]  # each group's bytes are whole payloads
 _CERTAIN, _HALF = np.array(255, np.float32), np.array(0.5, np.float32)  # quicker than scalars
 # OpenBLAS spreads a larger product over threads, which is five times slower on a busy machine.

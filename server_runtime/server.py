@@ -6,18 +6,19 @@ import resource
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
-from fewbytes.address import Address
+from fewbytes.address import Address, is_loopback
 from fewbytes.errors import UserError
-from server_runtime.access import Access, hosts_to_bind, is_loopback
+from server_runtime.access import Access, hosts_to_bind
 from server_runtime.batcher import Batcher
 from server_runtime.catalog import Catalog
 from server_runtime.results import ResultsFile
 from server_runtime.settings import Settings
 from server_runtime.stats import Stats
-from server_runtime.transports.tcp import GREETING_TIMEOUT_S, Connections
+from server_runtime.transports.tcp import GREETING_TIMEOUT_S, Connection, Connections
 from server_runtime.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -69,12 +70,11 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         if settings.broker:
             from server_runtime.transports.mqtt import bridged
 
-            bridge = await stack.enter_async_context(
-                bridged(settings.broker, batcher, settings.results)
-            )
+            bridging = bridged(settings.broker, batcher, settings.results)
+            bridge = await stack.enter_async_context(bridging)
         stack.push_async_callback(_drain, connections)
         for address, its_hosts in zip(settings.listen, hosts, strict=True):
-            accept: Callable[[], Any] = connections.accept
+            accept: Callable[[], Any] = partial(Connection, connections)
             if address.scheme in ("http", "https"):
                 from server_runtime.transports.http import http_protocol
 

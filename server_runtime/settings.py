@@ -1,4 +1,4 @@
-"""All that can be set about a server. Light, so that --help is quick."""
+"""All that can be set about a server."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from fewbytes.address import DEFAULT_URL, Address, parse_address
 from fewbytes.errors import UserError
 
+DEFAULT_MODEL = Path("fleet/server")
 LISTEN_SCHEMES = ("tcp", "tls", "http", "https")
 BROKER_SCHEMES = ("mqtt", "mqtts")
 PASSWORD_VARIABLE = "FEWBYTES_MQTT_PASSWORD"
@@ -44,9 +45,8 @@ class Broker:
             raise UserError(f"LoRaWAN carries no data on port {self.lorawan_port}; give 1 to 255.")
         if self.results_topic and self.format == "things-stack":
             raise UserError("The Things Stack's broker takes no results; give --results FILE.")
-        if (name := self.client_id) is not None and not (
-            0 < len(name) <= 128 and name.isprintable()
-        ):
+        name = self.client_id
+        if name is not None and not (0 < len(name) <= 128 and name.isprintable()):
             raise UserError(f"{name!r} cannot be a client id; use 1 to 128 printable characters.")
         if self.session_expiry is not None and self.format != "chirpstack":
             raise UserError("Only --mqtt-format chirpstack keeps a session; leave out its expiry.")
@@ -56,7 +56,7 @@ class Broker:
 
 @dataclass(frozen=True)
 class Settings:
-    models: tuple[Path, ...] = (Path("fleet/server"),)
+    models: tuple[Path, ...] = (DEFAULT_MODEL,)
     backend: str = "auto"
     listen: tuple[Address, ...] = (parse_address(DEFAULT_URL),)
     broker: Broker | None = None
@@ -74,11 +74,8 @@ class Settings:
             raise UserError("No listener would use the certificates; add --listen tls://HOST:PORT.")
         if self.tokens and not self.listen:
             raise UserError("Tokens guard only --listen; over MQTT, use the broker's own accounts.")
-        if (
-            (broker := self.broker)
-            and broker.format != "fewbytes"
-            and not (self.results or broker.results_topic or broker.downlinks)
-        ):
+        lorawan = self.broker if self.broker and self.broker.format != "fewbytes" else None
+        if lorawan and not (self.results or lorawan.results_topic or lorawan.downlinks):
             raise UserError("The labels of LoRaWAN uplinks would go nowhere; give --results FILE.")
         if not (self.idle_timeout_s > 0 and self.max_connections > 0):
             raise UserError("--idle-timeout and --max-connections must be above zero.")

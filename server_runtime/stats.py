@@ -4,7 +4,8 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from fewbytes.packet import Status
-from server_runtime.model import Groups, ServedProfile
+from fewbytes.server_model import ServedProfile
+from server_runtime.model import Groups
 
 _UNCOUNTED_BYTES = 4096
 

@@ -86,11 +86,8 @@ def device_options(args: argparse.Namespace) -> list[DeviceOption]:
                 f"--device {' '.join(words)} is not a name, a path and a size; give it as in "
                 "--device porch porch.npz d6, where the size may also be like d16b3 or 4bytes."
             )
-        sizes = tuple(
-            None if size[key] is None else int(size[key]) for key in ("d", "bits", "bytes")
-        )
-        devices.append(
-            DeviceOption(words[0], Path(words[1]), Path(words[3]) if words[3:] else None, sizes)
-        )
+        name, path, _, *test = words
+        sizes = tuple(int(text) if text else None for text in size.group("d", "bits", "bytes"))
+        devices.append(DeviceOption(name, Path(path), Path(*test) if test else None, sizes))
     require_names([device.name for device in devices])
     return devices

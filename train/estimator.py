@@ -54,7 +54,8 @@ class FewBytesClassifier(
         samples, labels = validate_data(self, X, y)
         check_classification_targets(labels)
         self.classes_ = np.unique(labels)
-        seed = self.random_state
+        if not isinstance(seed := self.random_state, int):
+            seed = int(check_random_state(seed).randint(2**31 - 1))
         self.fleet_ = fit(
             from_arrays(samples, labels, shape=self.shape, hold_out=False),
             self.d if self.payload_bytes is None else None,
@@ -62,9 +63,7 @@ class FewBytesClassifier(
             payload_bytes=self.payload_bytes,
             max_flash=self.max_flash,
             effort=self.effort,
-            seed=seed
-            if isinstance(seed, int)
-            else int(check_random_state(seed).randint(2**31 - 1)),
+            seed=seed,
         )
         self._n_features_out = self.fleet_.profile().encoder.d
         return self

@@ -155,10 +155,7 @@ class Fleet:
         """PyTorch's answer to levels [n, d]: the reference for every server back end."""
         import torch
 
-        weight, bias = (
-            torch.tensor(profile.transition_weight),
-            torch.tensor(profile.transition_bias),
-        )
+        weight, bias = map(torch.tensor, (profile.transition_weight, profile.transition_bias))
         rows = _CHUNK_SAMPLES if self.spec.family != "cnn" else 1 + _CHUNK_VALUES // self.spec.width
         chunks = torch.tensor(levels, dtype=torch.float32).split(rows)
         product = torch.mul if weight.ndim == 1 else torch.matmul

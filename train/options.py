@@ -94,9 +94,7 @@ def print_profiles(profiles: Sequence["Profile"], as_json: bool, **more: Any) ->
         return
     lines: list[list[object]] = [["profile", "values", "bits", "bytes", "tag", "test error"]]
     for row in rows:
-        error = (
-            "{error_percent:.2f}% of {test_samples:,}" if "test_samples" in row else "no test part"
-        )
         cells = [row[key] for key in ("name", "d", "bits", "payload_bytes", "tag")]
-        lines.append([*cells, error.format(**row)])
+        error = "{error_percent:.2f}% of {test_samples:,}"
+        lines.append([*cells, error.format(**row) if "test_samples" in row else "no test part"])
     print(cli.table(lines))

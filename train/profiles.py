@@ -2,6 +2,7 @@
 
 from fewbytes import cli
 from train import options
+from train.store import load_fleet, retire_profile
 
 
 def main() -> None:
@@ -14,14 +15,11 @@ def main() -> None:
     options.add_fleet_options(parser)
     args = parser.parse_args()
 
-    from train.store import load_fleet, retire_profile
-
     if args.retire is not None:
         cli.note(f"Retired {args.retire}; it is kept in {retire_profile(args.fleet, args.retire)}.")
     options.print_profiles(load_fleet(args.fleet).profiles, args.json, fleet=str(args.fleet))
-    cli.print_next(
-        "export.server" if args.retire else "harness", *options.fleet_arguments(args.fleet)
-    )
+    following = "export.server" if args.retire else "harness"
+    cli.print_next(following, *options.fleet_arguments(args.fleet))
 
 
 if __name__ == "__main__":

@@ -29,17 +29,8 @@ FLEET, CLASSIFIER, TEST = "fleet.json", "classifier.safetensors", "test.safetens
 PROFILE, WEIGHTS = "profile.json", "weights.safetensors"
 PROFILES, RETIRED, DEVICE, SERVER = "profiles", "retired", "device", "server"
 REPORT, EARLIER = "report.html", "earlier"
-_OF_ONE_FLEET = (
-    FLEET,
-    CLASSIFIER,
-    TEST,
-    storage.CHECKSUMS,
-    PROFILES,
-    RETIRED,
-    DEVICE,
-    SERVER,
-    REPORT,
-)
+_STORED = (FLEET, CLASSIFIER, TEST, storage.CHECKSUMS, PROFILES, RETIRED)
+_OF_ONE_FLEET = (*_STORED, DEVICE, SERVER, REPORT)
 _held_locks: set[tuple[int, Path]] = set()  # with the thread that holds each
 
 

@@ -8,17 +8,16 @@ import argparse
 import re
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from edge_runtime.endpoint import add_endpoint_options, endpoint_from_options
+from edge_runtime.flash.boot import boot_files, write_boot_files
+from edge_runtime.flash.bundle import Service, archive, bundle_files
 from edge_runtime.flash.install import SERVICE, STEPS
 from edge_runtime.flash.ssh import install_over_ssh, ssh_commands
 from edge_runtime.options import add_input_options
+from fewbytes.address import is_loopback
 from fewbytes.cli import Parser, note, run
 from fewbytes.errors import UserError
-
-if TYPE_CHECKING:
-    from edge_runtime.flash.bundle import Service
 
 _HOST = re.compile(r"\w[\w.-]*@\w[\w.:%-]*")
 
@@ -50,9 +49,7 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def _service(options: argparse.Namespace) -> "Service":
-    from edge_runtime.flash.bundle import Service
-
+def _service(options: argparse.Namespace) -> Service:
     passed_on = {
         "frame-shape": "x".join(map(str, options.frame_shape or ())),
         "frame-dtype": options.frame_dtype,
@@ -83,13 +80,10 @@ def main() -> None:
     if not (is_host or folder.exists()):
         raise UserError(f"{target} is not user@host and no such folder exists; check the target.")
 
-    from edge_runtime.flash.boot import boot_files, write_boot_files
-    from edge_runtime.flash.bundle import archive, bundle_files
-
     service = _service(options)
     files = bundle_files(Path(options.model), service)
-    if service.endpoint.is_loopback:
-        note(f"On the Pi, {service.endpoint.address.host} means the Pi itself, not this computer.")
+    if is_loopback(host := service.endpoint.address.host):
+        note(f"On the Pi, {host} means the Pi itself, not this computer.")
     bundle, journal = archive(files), ["journalctl", "--follow", "--unit", SERVICE]
     if is_host and options.dry_run:
         upload, install = map(shlex.join, ssh_commands(target, options.ssh))

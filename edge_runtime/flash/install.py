@@ -112,9 +112,8 @@ def _add_interpreter(release: Path) -> None:
     except Failure:
         if asked != "auto":
             raise
-        print(
-            f"{wheel} did not install, so numpy will project, to the same bytes.", file=sys.stderr
-        )
+        remark = f"{wheel} did not install, so numpy will project, to the same bytes."
+        print(remark, file=sys.stderr)
 
 
 def _check_server(release: Path) -> None:

@@ -11,7 +11,7 @@ from fewbytes.errors import UserError
 _SSH_FAILED = 255
 
 
-def ssh_commands(host: str, ssh: Sequence[str] = ("ssh",)) -> tuple[list[str], list[str]]:
+def ssh_commands(host: str, ssh: Sequence[str]) -> tuple[list[str], list[str]]:
     """One command that takes the bundle on stdin, and one that installs it and clears up."""
     folder = f".fewbytes-{secrets.token_hex(4)}"  # in the user's home
     upload = f"mkdir -m 700 {folder} && tar -xmf - -C {folder} || {{ rm -rf {folder}; exit 1; }}"
@@ -26,7 +26,7 @@ def ssh_commands(host: str, ssh: Sequence[str] = ("ssh",)) -> tuple[list[str], l
     )
 
 
-def install_over_ssh(bundle: bytes, host: str, ssh: Sequence[str] = ("ssh",)) -> None:
+def install_over_ssh(bundle: bytes, host: str, ssh: Sequence[str]) -> None:
     upload, install = ssh_commands(host, ssh)
     status = subprocess.run(upload, input=bundle).returncode or subprocess.run(install).returncode
     if status == _SSH_FAILED:

@@ -42,7 +42,7 @@ class _WholeTurn(Turn):
             self._update(is_read_whole=True)
             self._cover(self._size)
             file = File(self._stream.name, (self._cursor.name,))
-            yield from self._send(read_samples(file, self._reader.reading))
+            yield from self._send(read_samples(file, self._reader.schema))
             yield from self._complete()
 
 
@@ -62,20 +62,20 @@ def _wav_layout(head: bytes) -> tuple[int, int] | None:
 
 class _WavTurn(Turn):
     def steps(self, header: bytes, frame_bytes: int) -> Iterator[Step]:
-        reading, origin = self._reader.reading, len(header)
+        schema, origin = self._reader.schema, len(header)
         declared = int.from_bytes(header[-4:], "little")
         is_sized = 0 < declared < _UNKNOWN_WAV_BYTES
         frames = (min(self._size - origin, declared if is_sized else self._size)) // frame_bytes
-        window = reading.window or 1
+        window = schema.window or 1
         self._update(origin=origin)
-        while (first := self._cursor.samples * reading.step) + window <= frames:
+        while (first := self._cursor.samples * schema.step) + window <= frames:
             last = min(frames, first + window + CHUNK_BYTES // frame_bytes)
             end = origin + last * frame_bytes
             data = read_range(self._stream, origin + first * frame_bytes, end)
             self._cover(end)
             sizes = (size.to_bytes(4, "little") for size in (origin - 8 + len(data), len(data)))
             content = b"RIFF" + next(sizes) + header[8:-4] + next(sizes) + data
-            windows = list(read_samples(self._excerpt(content), reading))
+            windows = list(read_samples(self._excerpt(content), schema))
             yield from self._send(windows)
             yield self._update(samples=self._cursor.samples + sum(map(len, windows)))
         self._require_a_sample()

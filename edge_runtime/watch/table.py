@@ -75,7 +75,7 @@ class TableTurn(Turn):
 
     def _require_rate(self, lines: list[bytes]) -> None:
         """Judged on the first lines, and for the whole file."""
-        schema, end = self._reader.reading, self._cursor.end
+        schema, end = self._reader.schema, self._cursor.end
         if schema.clock_step and self._cursor.lines < _HEAD_LINES:
             start = self._excerpt(read_range(self._stream, 0, end) + b"".join(lines))
             try:
@@ -86,14 +86,12 @@ class TableTurn(Turn):
 
     def _before_divider(self, lines: list[bytes]) -> int:
         """How many of these lines belong to the capture that is being read."""
-        if not self._reader.reading.has_captures:
+        if not self._reader.schema.has_captures:
             return len(lines)
-        end, header = self._cursor.end, read_range(self._stream, 0, 4096).splitlines()[0]
-        first = 0 if end else len(list(takewhile(_is_words, lines)))
+        header = read_range(self._stream, 0, 4096).splitlines()[0]
+        first = 0 if self._cursor.end else len(list(takewhile(_is_words, lines)))
         for at, line in enumerate(lines[first:], first):
-            is_line_feed = (
-                line == b"\n" and not at and read_range(self._stream, end - 1, end) == b"\r"
-            )
+            is_line_feed = line == b"\n" and not at and self._last_byte() == b"\r"
             is_header = line.strip() == header and _is_words(line)
             if not is_line_feed and (is_header or is_divider(line.decode(errors="replace"))):
                 return at
@@ -141,13 +139,13 @@ class TableTurn(Turn):
 
     def _parse(self, text: bytes, report: Report = len) -> NDArray[Any]:
         """[rows, readings]. A row is a sample, or for a model of recordings usually a moment."""
-        reading, file = replace(self._reader.reading, clock_step=None), self._excerpt(text)
-        if reading.window:
-            channels = math.prod(reading.shape) // reading.window
-            moments = replace(reading, shape=(channels,), window=1, stride=1)
+        schema, file = replace(self._reader.schema, clock_step=None), self._excerpt(text)
+        if schema.window:
+            channels = math.prod(schema.shape) // schema.window
+            moments = replace(schema, shape=(channels,), window=1, stride=1)
             with suppress(UserError):  # a true fault is met again below
                 return np.concatenate([*read_samples(file, moments, report)]).reshape(-1, channels)
-        rows = np.concatenate([*read_samples(file, reading, report)])
+        rows = np.concatenate([*read_samples(file, schema, report)])
         return rows.reshape(len(rows), -1)
 
     def _parse_or_none(self, text: bytes) -> NDArray[Any] | None:
@@ -169,13 +167,15 @@ class TableTurn(Turn):
             self._head = text, self._parse_or_none(text)
         return self._head
 
+    def _last_byte(self) -> bytes:
+        return read_range(self._stream, self._cursor.end - 1, self._cursor.end)
+
     def _held(self) -> bytes:
         return read_range(self._stream, self._cursor.start, self._cursor.end)
 
     def _rows(self, lines: list[bytes]) -> NDArray[Any]:
         """Those from the cursor's start to the end of these new lines."""
-        end = self._cursor.end
-        is_mid_line = end and read_range(self._stream, end - 1, end) not in _LINE_ENDS
+        is_mid_line = self._cursor.end and self._last_byte() not in _LINE_ENDS
         if is_mid_line and lines and lines[0].strip():
             raise UserError(f"{self._source} goes on with a line that seemed to be its last.")
         return self._rows_of(self._held() + b"".join(lines))
@@ -188,12 +188,12 @@ class TableTurn(Turn):
         return rows[0 if known is None else len(known) :]
 
     def _take(self, lines: list[bytes], rows: NDArray[Any]) -> Iterator[Step]:
-        cursor, reading = self._cursor, self._reader.reading
+        cursor, schema = self._cursor, self._reader.schema
         every = (self._held() + b"".join(lines)).splitlines(keepends=True)
         samples, used = rows, len(rows)
-        if reading.window and rows.shape[1] != math.prod(reading.shape):
-            samples = cut(rows[cursor.skip :], reading.window, reading.step)
-            used = cursor.skip + len(samples) * reading.step
+        if schema.window and rows.shape[1] != math.prod(schema.shape):
+            samples = cut(rows[cursor.skip :], schema.window, schema.step)
+            used = cursor.skip + len(samples) * schema.step
         start, passed = cursor.start, 0
         if used >= len(rows):
             start, passed = start + sum(map(len, every)), len(rows)
@@ -203,7 +203,7 @@ class TableTurn(Turn):
             passed = used if len(rows) == len(every) else len(self._rows_of(done))
         self._cover(cursor.end + sum(map(len, lines)))
         self._update(lines=cursor.lines + len(lines))
-        yield from self._send([samples.reshape(len(samples), *reading.shape)])
+        yield from self._send([samples.reshape(len(samples), *schema.shape)])
         yield self._update(start=start, skip=used - passed, samples=cursor.samples + len(samples))
 
     def _skip(self, line: bytes, *, is_said: bool) -> Step:

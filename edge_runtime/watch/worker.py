@@ -6,10 +6,9 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Self
 
 from edge_runtime.inputs import Reader, named
 from edge_runtime.watch.cursor import Cursor
@@ -67,7 +66,7 @@ def _serve(channel: Connection, other_end: Connection, reader: Reader) -> None:
             _answer(channel, reader)
 
 
-class Worker:
+class Worker(AbstractContextManager["Worker"]):
     """Make it before any thread: it then shares the runtime's memory and starts at once."""
 
     def __init__(self, reader: Reader) -> None:
@@ -109,9 +108,6 @@ class Worker:
             message = UserError(f"{source} crashed the process that read it; move it away.")
         if message:
             raise message
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._is_closed = True

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -56,19 +55,14 @@ def _scoped(text: str) -> str:
     return text + "\n" + "".join(f"#undef {name}\n" for name in names)
 
 
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(
-        literals=_literals, assembly=_assembly, scoped=_scoped, product=math.prod
-    )
-    return environment
+_JINJA = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_TEMPLATES),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_JINJA.filters.update(literals=_literals, assembly=_assembly, scoped=_scoped, product=math.prod)
 
 
 def default_c_name(name: str, fleet_names: Iterable[str] = ()) -> str:
@@ -78,9 +72,8 @@ def default_c_name(name: str, fleet_names: Iterable[str] = ()) -> str:
     which of its _ stand for a -.
     """
     plain = name.replace("-", "_")
-    if all(
-        other == name or other.replace("-", "_").upper() != plain.upper() for other in fleet_names
-    ):
+    others = {other.replace("-", "_").upper() for other in fleet_names if other != name}
+    if plain.upper() not in others:
         return f"fewbytes_{plain}"
     dashes = sum(1 << at for at, mark in enumerate(re.findall("[-_]", name)) if mark == "-")
     return f"fewbytes{dashes}_{plain}"
@@ -137,6 +130,6 @@ def write_c_library(
             source = path.relative_to(_TEMPLATES).as_posix()
             written = folder / source.removesuffix(".jinja").replace("NAME", name)
             written.parent.mkdir(parents=True, exist_ok=True)
-            text = _environment().get_template(source).render(context)
+            text = _JINJA.get_template(source).render(context)
             written.write_bytes(text.encode())
     return device_costs(encoder, target, kernel)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from export.device.kernels import Kernel
+from export.device.kernels import MatrixKernel
 from export.device.targets import Target
 from fewbytes.encoder import Encoder
 from fewbytes.front_ends.interface import Costs
@@ -45,7 +45,7 @@ def front_end_costs(preparation: Preparation, target: Target) -> dict[str, Any]:
     return report
 
 
-def device_costs(encoder: Encoder, target: Target, kernel: Kernel) -> dict[str, Any]:
+def device_costs(encoder: Encoder, target: Target, kernel: MatrixKernel) -> dict[str, Any]:
     """The flash and the RAM include those of the trigger and the front ends."""
     return {
         "flash_bytes": kernel.flash_bytes + encoder.preparation.flash_bytes,

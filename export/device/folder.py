@@ -46,11 +46,11 @@ def _spare_edited_examples(out: Path, stage: Path) -> None:
 
 def _describe_input(preparation: Preparation) -> str:
     """What firmware must feed."""
-    reading = preparation.reading
+    schema = preparation.reading
     text = f"{describe_shape(preparation.shape)} {preparation.kind} readings"
-    text += f" at {reading.rate_hz:,.6g} Hz" if reading.rate_hz else ""
-    if reading.header and 1 < len(reading.used) <= _NAMED_COLUMNS:
-        text += ", in the order " + ", ".join(reading.header[at] for at in reading.used)
+    text += f" at {schema.rate_hz:,.6g} Hz" if schema.rate_hz else ""
+    if 1 < len(schema.column_names) <= _NAMED_COLUMNS:
+        text += ", in the order " + ", ".join(schema.column_names)
     if colours := preparation.sample_type.colours:
         text += f", with the channels in the order {colours}"
     return text

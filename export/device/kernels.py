@@ -18,7 +18,6 @@ from fewbytes.errors import UserError
 from fewbytes.projection import Projection
 
 Weights = NDArray[np.int32]  # [rows, columns], the columns in whole blocks
-WeightPacker = Callable[[Weights], NDArray[Any]]
 
 _MAX_SPAN_BLOCKS = 256  # cortex-m4 counts the turns of its loop in one byte
 
@@ -64,7 +63,7 @@ def quads(w: Weights) -> NDArray[np.uint32]:
     return np.array([_lanes(np.array([256 * a + b, 256 * c + d + 128])) for a, b, c, d in fours])
 
 
-_PACKERS: dict[str, WeightPacker] = {
+_PACKERS: dict[str, Callable[[Weights], NDArray[Any]]] = {
     layout.__name__: layout
     for layout in (plain, vectors, unsigned, wide_pairs, single, pairs, quads)
 }
@@ -80,7 +79,7 @@ class Tile:
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class MatrixKernel:
     method: Method
     full_tiles: tuple[Tile, ...]  # of the groups that have method.group_rows rows
     last_tiles: tuple[Tile, ...]  # of the rows left over
@@ -127,12 +126,12 @@ def _span_of_24_bits(blocks: Weights) -> int:
     return bisect_left(spans, 2**23, key=lambda n: (totals[:, n:] - totals[:, :-n]).max())
 
 
-def _lay_out(projection: Projection, method: Method, blocks: int) -> Kernel:
+def _lay_out(projection: Projection, method: Method, blocks: int) -> MatrixKernel:
     """Columns that fall short of these blocks are padded, and any beyond them are the tail."""
     d, columns = projection.d, blocks * method.block
     w = np.pad(projection.weights, ((0, 0), (0, method.block)))[:, :columns].astype(np.int32)
     full_rows = d - d % method.group_rows
-    return Kernel(
+    return MatrixKernel(
         method,
         _tiles(w[:full_rows].reshape(-1, method.group_rows, columns), method),
         _tiles(w[None, full_rows:], method),
@@ -143,7 +142,7 @@ def _lay_out(projection: Projection, method: Method, blocks: int) -> Kernel:
     )
 
 
-def _kernels(projection: Projection, target: Target) -> Iterator[Kernel]:
+def _kernels(projection: Projection, target: Target) -> Iterator[MatrixKernel]:
     """From the fastest to those with exactly one byte for each weight."""
     for method in (*target.methods, PORTABLE):  # the last for a sample shorter than a block
         if projection.d in method.suits_d:
@@ -154,7 +153,7 @@ def _kernels(projection: Projection, target: Target) -> Iterator[Kernel]:
                 yield _lay_out(projection, method, blocks)
 
 
-def plan_kernel(encoder: Encoder, target: Target, max_flash: int | None = None) -> Kernel:
+def plan_kernel(encoder: Encoder, target: Target, max_flash: int | None = None) -> MatrixKernel:
     """The target's fastest kernel with which the library's constants fit in max_flash bytes."""
     assert isinstance(encoder.projection, Projection)
     for kernel in _kernels(encoder.projection, target):

@@ -53,10 +53,8 @@ def _tensor(
     )
 
 
-def _operator_code(code: int, version: int) -> Any:
-    return _table(
-        schema.OperatorCodeT, builtinCode=code, deprecatedBuiltinCode=code, version=version
-    )
+def _operator_code(op: int, version: int = 1) -> Any:
+    return _table(schema.OperatorCodeT, builtinCode=op, deprecatedBuiltinCode=op, version=version)
 
 
 def _scale(divisor: int) -> float:
@@ -68,10 +66,8 @@ def _scale(divisor: int) -> float:
     return scale
 
 
-def _operator(code_index: int, inputs: list[int], output: int, **options: Any) -> Any:
-    return _table(
-        schema.OperatorT, opcodeIndex=code_index, inputs=inputs, outputs=[output], **options
-    )
+def _operator(code: int, inputs: list[int], output: int, **options: Any) -> Any:
+    return _table(schema.OperatorT, opcodeIndex=code, inputs=inputs, outputs=[output], **options)
 
 
 def _projecting(projection: Projection) -> _Parts:
@@ -104,9 +100,9 @@ def _projecting(projection: Projection) -> _Parts:
         _operator(quantize, [8], 9),
     ]
     codes = [
-        _operator_code(schema.BuiltinOperator.QUANTIZE, 1),
-        _operator_code(schema.BuiltinOperator.RESHAPE, 1),
-        _operator_code(schema.BuiltinOperator.CONV_2D, 3),
+        _operator_code(schema.BuiltinOperator.QUANTIZE),
+        _operator_code(schema.BuiltinOperator.RESHAPE),
+        _operator_code(schema.BuiltinOperator.CONV_2D, version=3),
     ]
     return tensors, operators, codes, [projection.weights, bias, *shapes]
 
@@ -124,7 +120,7 @@ def _copying(m: int) -> _Parts:
         _tensor("z", schema.TensorType.UINT8, [1, m], [1.0], 0),
     ]
     operators = [_operator(0, [i], i + 1) for i in (0, 1)]
-    return tensors, operators, [_operator_code(schema.BuiltinOperator.QUANTIZE, 1)], []
+    return tensors, operators, [_operator_code(schema.BuiltinOperator.QUANTIZE)], []
 
 
 def tflite_model(projection: Projection | Identity) -> bytes:

@@ -1,13 +1,21 @@
-"""Everything that a server needs of a fleet. Quick to import."""
+"""Everything that a server needs of a fleet. Importing it does not load torch."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import numpy as np
+
+from fewbytes import engines, storage
 from fewbytes.cli import note
-
-if TYPE_CHECKING:
-    from fewbytes.server_model import ServedProfile, ServerModel
-    from train.fleet import Fleet, Profile
+from fewbytes.packing import pack
+from fewbytes.server_model import (
+    GRAPHS,
+    MANIFEST,
+    ServedProfile,
+    ServerModel,
+    save_server_model,
+    served_tags,
+)
+from train.fleet import Fleet, Profile
 
 TRITON = "triton"
 _SELFTEST_SAMPLES = 8
@@ -22,12 +30,7 @@ uvloop
 """
 
 
-def _served_profile(fleet: "Fleet", profile: "Profile") -> "ServedProfile":
-    import numpy as np
-
-    from fewbytes.packing import pack
-    from fewbytes.server_model import ServedProfile
-
+def _served_profile(fleet: Fleet, profile: Profile) -> ServedProfile:
     encoder = profile.encoder
     rng = np.random.default_rng(encoder.tag)
     z = rng.integers(0, 256, (_SELFTEST_SAMPLES, encoder.d), dtype=np.uint8)
@@ -44,12 +47,10 @@ def _served_profile(fleet: "Fleet", profile: "Profile") -> "ServedProfile":
     )
 
 
-def export_server(fleet: "Fleet", out: str | Path, *, triton: bool = False) -> "ServerModel":
+def export_server(fleet: Fleet, out: str | Path, *, triton: bool = False) -> ServerModel:
     """Write the server's folder in one step. A Triton repository already there is renewed."""
     from export.server.onnx_graph import classifier_graph
     from export.server.triton import write_repository
-    from fewbytes import storage
-    from fewbytes.server_model import GRAPHS, MANIFEST, ServerModel, save_server_model, served_tags
 
     out = Path(out)
     graphs = {precision: classifier_graph(fleet, precision) for precision in GRAPHS}
@@ -72,8 +73,6 @@ def export_server(fleet: "Fleet", out: str | Path, *, triton: bool = False) -> "
 
 def export_engine(graph: bytes, out: Path) -> Path:
     """The file of this graph's TensorRT engine, built unless the export has it already."""
-    from fewbytes import engines
-
     path = engines.engine_path(out, graph)
     if not engines.read_engine(path):
         note("Building the TensorRT engine. A server tests it when it loads it on a GPU.")

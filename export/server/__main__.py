@@ -4,7 +4,11 @@ import json
 from pathlib import Path
 
 from export.server import TRITON, export_engine, export_server
+from fewbytes import engines
 from fewbytes.cli import Parser, print_next, run, table
+from fewbytes.server_model import GRAPHS
+from train.default import fleet_folder
+from train.store import SERVER, load_fleet
 
 
 def main() -> None:
@@ -21,11 +25,6 @@ def main() -> None:
     parser.add_argument("--triton", action="store_true", help="also write a Triton repository")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
-
-    from fewbytes import engines
-    from fewbytes.server_model import GRAPHS
-    from train.default import fleet_folder
-    from train.store import SERVER, load_fleet
 
     if arguments.engine and not engines.is_rtx():
         engines.require_gpu()  # refuses now, and not after the export

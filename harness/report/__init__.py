@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,35 +36,30 @@ class _Detail:
     scatter: Scatter | None
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(
-        bytes=wording.count_bytes,
-        number=wording.count,
-        many=wording.many,
-        percent=wording.percent,
-        duration=wording.duration,
-        percent_range=wording.percent_range,
-    )
-    environment.globals.update(
-        HEADER_BYTES=HEADER_BYTES,
-        FAIR_USE_S=FAIR_USE_S,
-        FAIR_USE_REPLIES=FAIR_USE_REPLIES,
-    )
-    return environment
+_JINJA = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_JINJA.filters.update(
+    bytes=wording.count_bytes,
+    number=wording.count,
+    many=wording.many,
+    percent=wording.percent,
+    duration=wording.duration,
+    percent_range=wording.percent_range,
+)
+_JINJA.globals.update(
+    HEADER_BYTES=HEADER_BYTES, FAIR_USE_S=FAIR_USE_S, FAIR_USE_REPLIES=FAIR_USE_REPLIES
+)
 
 
 def _write(path: Path, template: str, **context: Any) -> None:
     """In one step, so that a browser never shows half a page."""
-    text = _templates().get_template(template).render(context)
+    text = _JINJA.get_template(template).render(context)
     with staged_file(path) as file:
         file.write(text.encode(errors="replace"))
 
@@ -127,7 +121,6 @@ def write_report(
         measurement=measurement,
         advice=advice,
         focus=focus,
-        max_error_percent=max_error_percent,
         shares_samples=len(share_tests(measurement.tests)) == 1,
         plot=error_plot(measurement, advice.profile, max_error_percent),
         baselines_by_profile=baselines,
@@ -148,7 +141,6 @@ def write_plot(
     title: str = "fleet",
     max_error_percent: float | None = None,
 ) -> None:
-    plot = error_plot(
-        measurement, advise(measurement, max_error_percent).profile, max_error_percent
-    )
+    pick = advise(measurement, max_error_percent).profile
+    plot = error_plot(measurement, pick, max_error_percent)
     _write(Path(path), "plot.svg.jinja", title=title, plot=plot)

@@ -23,6 +23,7 @@ from train.baselines.result import Baseline
 _WIDTHS_PX = {"narrow": 280, "wide": 620}  # the least for which the labels are laid out
 _HEIGHT_PX, _LETTER_PX, _LINE_PX = 320, 7.5, 14
 _TIGHTER = 3
+_ROUND_NUMBERS = [round(step * 10.0**power, 2) for power in range(-2, 3) for step in (1, 2, 5)]
 _UNJOINED = ("forest", "neighbours")  # they follow the profiles of both other lines
 _TITLES = {
     "ours": "fewbytes, 8-bit values",
@@ -71,20 +72,16 @@ class Plot:
     limit_at: float | None
 
 
-def _round_numbers() -> list[float]:
-    return [round(step * 10.0**power, 2) for power in range(-2, 3) for step in (1, 2, 5)]
-
-
 def _error_axis(errors: list[float], top: float) -> tuple[Scale, list[Tick]]:
     """Linear where the errors are alike. Else logarithmic, but for a linear start at zero."""
     knee = max(min(errors), top / 100)
     if top <= 10 * knee or not max(errors):
-        step = next(step for step in _round_numbers() if top <= 6 * step)
+        step = next(step for step in _ROUND_NUMBERS if top <= 6 * step)
         ticks = [step * n for n in range(math.ceil(top / step) + 1)]
         knee = 1e6
     else:
-        end = next(tick for tick in _round_numbers() if tick >= top)
-        ticks = [0, *(tick for tick in _round_numbers() if knee / 3 < tick <= end)]
+        end = next(tick for tick in _ROUND_NUMBERS if tick >= top)
+        ticks = [0, *(tick for tick in _ROUND_NUMBERS if knee / 3 < tick <= end)]
 
     def scale(error: float) -> float:
         return round(100 - 100 * math.asinh(error / knee) / math.asinh(ticks[-1] / knee), 2)
@@ -177,10 +174,5 @@ def error_plot(
             line = _best_of_each_size(own) if are_rivals else []
             shown = line if line and key in METHOD_TITLES else own
             series.append(Series(key, title, shown, [] if key in _UNJOINED else line))
-    return Plot(
-        series,
-        x_scale,
-        x_ticks,
-        y_ticks,
-        None if max_error_percent is None else y(max_error_percent),
-    )
+    limit_at = None if max_error_percent is None else y(max_error_percent)
+    return Plot(series, x_scale, x_ticks, y_ticks, limit_at)

@@ -28,10 +28,6 @@ def _scaled(rows: NDArray[Any]) -> list[NDArray[Any]]:
     return [(row / max(np.percentile(np.abs(row), 99.5), 1)).clip(-1, 1) for row in rows]
 
 
-def _runs(size: int, most: int) -> NDArray[np.intp]:
-    return np.arange(0, size, -(-size // most))
-
-
 def _as_pictures(rows: NDArray[Any]) -> WeightPictures:
     """[d, height, width] or [d, height, width, channels]."""
     caption, is_colour = f"as a picture of {describe_shape(rows.shape[1:])}", rows.shape[3:] == (3,)
@@ -40,11 +36,9 @@ def _as_pictures(rows: NDArray[Any]) -> WeightPictures:
     step = -(-max(rows.shape[1:3]) // _SIDE_PX)
     for axis in (1, 2):
         rows = np.add.reduceat(rows, np.arange(0, rows.shape[axis], step), axis)
-    draw = colour_picture if is_colour else signed_picture
+    style, draw = ("colour", colour_picture) if is_colour else ("grey", signed_picture)
     caption += ", scaled down" * (step > 1)
-    return WeightPictures(
-        "colour" if is_colour else "grey", [draw(row) for row in _scaled(rows)], caption
-    )
+    return WeightPictures(style, [draw(row) for row in _scaled(rows)], caption)
 
 
 def _as_strips(
@@ -52,7 +46,7 @@ def _as_strips(
 ) -> list[str]:
     """[d, length, channels]. A long one keeps the extremes: a mean would cancel an oscillation."""
     for axis, most in ((1, width_px), (2, height_px)):
-        starts = _runs(rows.shape[axis], most)
+        starts = np.arange(0, rows.shape[axis], -(-rows.shape[axis] // most))
         high, low = (pool.reduceat(rows, starts, axis) for pool in (np.maximum, np.minimum))
         rows = np.where(high >= -low, high, low)
     return [signed_picture(row.T) for row in _scaled(rows)]

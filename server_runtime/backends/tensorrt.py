@@ -59,10 +59,8 @@ class TensorRTBackend:
         self._graphs = [self._capture(batch) for batch in self.buckets]
 
     def _capture(self, batch: int) -> Any:
-        stream, context = (
-            self._stream,
-            self._engine.create_execution_context(*self._context_options),
-        )
+        stream = self._stream
+        context = self._engine.create_execution_context(*self._context_options)
         self._contexts.append(checked(context, "make a context"))
         checked(context.set_input_shape(INPUT, self.features[:batch].shape), "take the batch")
         for name, (_, device) in self._buffers.items():

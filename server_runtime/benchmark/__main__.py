@@ -8,16 +8,18 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import uvloop
 
 from fewbytes.cli import Parser, note, print_next, run, table
 from fewbytes.errors import UserError
 from server_runtime.backends import PRECISIONS
-from server_runtime.settings import Settings
-
-if TYPE_CHECKING:
-    from server_runtime.benchmark.sweep import BatchResult
-    from server_runtime.model import Model
+from server_runtime.benchmark.load import drive, exchanges, staggered
+from server_runtime.benchmark.sweep import BatchResult, measure_batch
+from server_runtime.model import Model, load_model
+from server_runtime.process import server_process
+from server_runtime.settings import DEFAULT_MODEL
 
 _LIMITS = {
     "batch": (1, 65536),
@@ -37,9 +39,7 @@ def _arguments() -> argparse.Namespace:
         "--connections 1000 --rate 20000 --seconds 10",
     )
     add = parser.add_argument
-    add(
-        "--model", type=Path, default=Settings.models[0], metavar="DIR", help="default: %(default)s"
-    )
+    add("--model", type=Path, default=DEFAULT_MODEL, metavar="DIR", help="default: %(default)s")
     add("--backend", choices=PRECISIONS, help="default: each one that this machine can run")
     add(
         "--batch",
@@ -76,18 +76,15 @@ def _arguments() -> argparse.Namespace:
 
 
 def server_loads(
-    folder: Path, model: "Model", connections: int, seconds: float, rate: float | None
+    folder: Path, model: Model, connections: int, seconds: float, rate: float | None
 ) -> Iterator[dict[str, Any]]:
     """One-sample requests to a server in another process: closed-loop, then at a fixed rate."""
-    from server_runtime.benchmark.load import run_load
-    from server_runtime.process import server_process
-
+    pools = [exchanges(model, profile) for profile in model.profiles]
     with server_process(folder, "--backend", model.backend.name) as server:
 
         def load(connections: int, rate: float | None = None) -> dict[str, Any]:
-            report = run_load(
-                server.url, model, connections=connections, seconds=seconds, rate=rate
-            )
+            scripts = staggered(pools, connections)
+            report = uvloop.run(drive(server.url, scripts, seconds, rate=rate))
             p50, p99 = (report.p50_ms, report.p99_ms) if report.requests else (None, None)
             return {
                 "backend": server.backend,
@@ -106,7 +103,7 @@ def server_loads(
         yield load(connections, rate or max(1, round(closed["requests_per_s"] / 2)))
 
 
-def _print_tables(results: "list[BatchResult]", loads: list[dict[str, Any]]) -> None:
+def _print_tables(results: list[BatchResult], loads: list[dict[str, Any]]) -> None:
     rows: list[tuple[object, ...]] = [
         ("back end", "batch", "samples/s", "p50 ms", "p99 ms", "PyTorch's labels", "logit error")
     ]
@@ -127,10 +124,8 @@ def _print_tables(results: "list[BatchResult]", loads: list[dict[str, Any]]) -> 
         print(f"\n{table(rows)}")
 
 
-def _models(folder: Path, backend: str | None) -> "list[Model]":
+def _models(folder: Path, backend: str | None) -> list[Model]:
     """On the back end that is named, or else on each one that this machine can run."""
-    from server_runtime.model import load_model
-
     models = [load_model(folder, backend or "onnxruntime")]
     for name in () if backend else [name for name in PRECISIONS if name != "onnxruntime"]:
         try:
@@ -142,7 +137,6 @@ def _models(folder: Path, backend: str | None) -> "list[Model]":
 
 def main() -> int:
     arguments = _arguments()
-    from server_runtime.benchmark.sweep import measure_batch
 
     folder, seconds = arguments.model, arguments.seconds
     results: list[BatchResult] = []

@@ -10,12 +10,12 @@ from time import perf_counter
 from typing import Protocol, cast
 
 import numpy as np
-import uvloop
 
 from fewbytes.address import parse_address
 from fewbytes.errors import UserError
 from fewbytes.packet import ANSWER, Status, build_packet, build_reply, frame, next_frame
-from server_runtime.model import Model, ServedProfile
+from fewbytes.server_model import ServedProfile
+from server_runtime.model import Model
 from server_runtime.server import allow_connections
 
 _CONFIDENCE_SLACK = 2  # of 255: sums are rounded differently in batches of different sizes
@@ -70,7 +70,7 @@ class LoadReport:
     lost: int  # unanswered when its connection closed, or _LAST_REPLY_S after the end
 
 
-def clear_cases(model: Model, profile: ServedProfile, count: int) -> tuple[bytes, bytes]:
+def _clear_cases(model: Model, profile: ServedProfile, count: int) -> tuple[bytes, bytes]:
     """Random payloads that no rounding could give another label, and their answers."""
     rng = np.random.default_rng(profile.tag)
     payloads = rng.integers(0, 256, (2 * count + 16, profile.payload_bytes), np.uint8)
@@ -84,7 +84,7 @@ def exchanges(model: Model, profile: ServedProfile, samples_per_packet: int = 1)
     packets = min(256, max(4, 4096 // samples_per_packet))
     payloads, answers = (
         np.frombuffer(cases, np.uint8).reshape(packets, -1)
-        for cases in clear_cases(model, profile, packets * samples_per_packet)
+        for cases in _clear_cases(model, profile, packets * samples_per_packet)
     )
     return [
         Exchange(
@@ -195,14 +195,6 @@ async def drive(
     rates = requests / seconds, tally.samples / seconds
     counts = tally.right, tally.wrong, lost
     return LoadReport(len(clients), requests, *rates, float(p50), float(p99), *counts)
-
-
-def run_load(
-    url: str, model: Model, *, connections: int, seconds: float, rate: float | None = None
-) -> LoadReport:
-    """Load a server of this model with one sample a request, from all of its profiles."""
-    pools = [exchanges(model, profile) for profile in model.profiles]
-    return uvloop.run(drive(url, staggered(pools, connections), seconds, rate=rate))
 
 
 def staggered(pools: Sequence[list[Exchange]], connections: int) -> list[list[Exchange]]:

@@ -15,7 +15,7 @@ _LEAST_CALLS = 3
 
 
 @dataclass(frozen=True)
-class Latency:
+class Percentiles:
     p50: float
     p99: float
 
@@ -25,7 +25,7 @@ class BatchResult:
     backend: str
     batch: int
     samples_per_s: float
-    latency_ms: Latency
+    latency_ms: Percentiles
     agreement_percent: float  # of the labels, with PyTorch's
     logit_error: float
 
@@ -71,7 +71,7 @@ def measure_batch(model: Model, batch: int, seconds: float) -> BatchResult:
         model.backend.name,
         batch,
         batch * len(times_s) / sum(times_s),
-        Latency(*(1000 * np.percentile(times_s, [50, 99])).tolist()),
+        Percentiles(*(1000 * np.percentile(times_s, [50, 99])).tolist()),
         100 * float(np.mean(labels == reference.argmax(axis=1))),
         logit_error(np.concatenate([model.logits(groups) for groups in batches]), reference),
     )

@@ -13,8 +13,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from fewbytes.address import is_loopback
 from fewbytes.packet import MAX_PACKET_BYTES, Status, is_device_name, parse_reply
-from server_runtime.access import certified_name, is_loopback
+from server_runtime.access import certified_name
 from server_runtime.metrics import metrics_registry
 from server_runtime.results import CONFIDENCES
 from server_runtime.tokens import digest
@@ -44,7 +45,7 @@ def _refusal(status: Status, explanation: str | None = None) -> web.Response:
 
 
 @dataclass
-class _Request:
+class _HttpSender:
     device: str
     sequence: int
     reply: asyncio.Future[bytes]
@@ -103,7 +104,7 @@ class _Api:
         except (ValueError, OSError, web.RequestPayloadError):
             return self._refuse(Status.MALFORMED, "The body is cut short or wrongly encoded.")
         routes_before = self._batcher.catalog.routes
-        sender = _Request(device, int.from_bytes(packet[3:4]), asyncio.Future())
+        sender = _HttpSender(device, int.from_bytes(packet[3:4]), asyncio.Future())
         self._batcher.submit(sender, packet)
         reply = parse_reply(await sender.reply)
         if reply.status is not Status.OK:

@@ -80,7 +80,7 @@ def session(broker: Broker, results: Path | None = None) -> Session:
 
 
 @dataclass(slots=True)
-class _Packet:
+class _PacketSender:
     device: str
     sequence: int
     link: BrokerLink
@@ -94,14 +94,14 @@ class _Packet:
         self.link.acknowledge(self.incoming)
 
 
-class _Frame:
+class _UplinkSender:
     def __init__(self, bridge: "Bridge", incoming: Incoming, uplink: Uplink) -> None:
         self.device, self.sequence = uplink.device, uplink.counter
         self.stamp = uplink.counter, uplink.members
         self.bridge, self.incoming, self.uplink = bridge, incoming, uplink
 
     def answer(self, reply: bytes, server_ns: int) -> None:
-        self.bridge.answer_frame(self, reply)
+        self.bridge.answer_uplink(self, reply)
 
 
 class Bridge:
@@ -110,7 +110,7 @@ class Bridge:
         self._network = NETWORKS.get(broker.format)
         self._is_kept = bool(session.expiry_s)
         self.link = BrokerLink(broker, session, self._receive)
-        self.held: dict[Uplink, _Frame] = {}  # those that could not be recorded yet
+        self.held: dict[Uplink, _UplinkSender] = {}  # those that could not be recorded yet
 
     async def record(self, lines: list[str]) -> None:
         assert self._broker.results_topic
@@ -144,7 +144,7 @@ class Bridge:
         echo = None if sequence is None else _SequenceProperty(sequence)
         # Nothing is remembered of a device, since its next packet may go to another replica.
         expected = int.from_bytes(packet[3:4]) if sequence is None else sequence
-        sender = _Packet(device, expected, self.link, incoming, f"{stem}/down", echo)
+        sender = _PacketSender(device, expected, self.link, incoming, f"{stem}/down", echo)
         self._batcher.submit(sender, packet)
 
     def _receive_uplink(self, incoming: Incoming, network: Network) -> None:
@@ -157,21 +157,21 @@ class Bridge:
         if not (uplink := network.parse(bytes(incoming.message.payload))):
             self._skip(incoming, Status.MALFORMED)
         elif uplink.port and uplink.packet and wanted_port in (None, uplink.port):
-            self._batcher.submit(_Frame(self, incoming, uplink), uplink.packet)
+            self._batcher.submit(_UplinkSender(self, incoming, uplink), uplink.packet)
         else:
             self._skip(incoming)
 
-    def answer_frame(self, frame: _Frame, reply: bytes) -> None:
+    def answer_uplink(self, sender: _UplinkSender, reply: bytes) -> None:
         if reply[0] == Status.OVERLOADED:
-            if other := self.held.get(frame.uplink):  # the broker delivered it again
-                older, frame = sorted((other, frame), key=lambda f: f.incoming.message.timestamp)
+            if other := self.held.get(sender.uplink):  # the broker delivered it again
+                older, sender = sorted((other, sender), key=lambda s: s.incoming.message.timestamp)
                 self.link.acknowledge(older.incoming)
-            self.held[frame.uplink] = frame
+            self.held[sender.uplink] = sender
             return
         if self._network and self._broker.downlinks:
-            topic = frame.incoming.message.topic
-            self.link.publish(Outgoing(*self._network.downlink(topic, frame.uplink, reply)))
-        self.link.acknowledge(frame.incoming)
+            topic = sender.incoming.message.topic
+            self.link.publish(Outgoing(*self._network.downlink(topic, sender.uplink, reply)))
+        self.link.acknowledge(sender.incoming)
 
     def retry(self) -> None:
         """Do for LoRaWAN devices what others do for themselves: send refused packets again."""

@@ -39,9 +39,6 @@ class Connections:
         self.open: set[Connection] = set()
         self.unread_bytes = 0
 
-    def accept(self) -> "Connection":
-        return Connection(self)
-
     def sweep(self) -> None:
         """Drop the connections that are idle, or whose token is late or revoked."""
         now, tokens = monotonic(), self.access.tokens

@@ -12,7 +12,9 @@ from PIL import Image
 from edge_runtime.inputs import Reader
 from fewbytes.errors import UserError
 from fewbytes.files import arrays
+from fewbytes.files.listing import File
 from fewbytes.files.pictures import fit_frame
+from fewbytes.files.samples import read_samples
 from fewbytes.preparation import Preparation
 
 READER = Reader(Preparation.of_bytes((3, 4)))
@@ -49,7 +51,8 @@ def test_every_way_of_saving_gives_the_same_samples(tmp_path, monkeypatch, order
     monkeypatch.setattr(arrays, "_COLUMN_BLOCK_BYTES", 240)
     path = saved(tmp_path, np.array(X.reshape(50, *shape), dtype, order=order))
     for skip in (0, 13):
-        samples = joined(READER.file(path, skip))
+        arrays_read = read_samples(File(path), READER.schema)
+        samples = joined(READER.blocks(path, arrays_read, sent=skip))
         assert np.array_equal(READER.preparation(samples), X[skip:].reshape(-1, 12))
 
 

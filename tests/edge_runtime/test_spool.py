@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.synthetic import random_encoder
 from edge_runtime import spool as spool_module
-from edge_runtime.spool import DATABASE, Batch, Spool
+from edge_runtime.spool import DATABASE, Payloads, Spool
 from fewbytes.errors import UserError
 
 ENCODER = random_encoder(8, 6)
@@ -11,7 +11,7 @@ ENCODER = random_encoder(8, 6)
 
 def add(spool, count, cursor=None, source="it's \udcff.npy"):
     payloads = np.random.default_rng(count).integers(0, 256, (count, 6), np.uint8)
-    spool.add([Batch(ENCODER, source, 0, payloads, cursor)])
+    spool.add([Payloads(ENCODER, source, 0, payloads, cursor)])
     return payloads
 
 
@@ -40,7 +40,7 @@ def test_merging_twice_is_as_once_and_a_clash_of_numbers_loses_nothing(monkeypat
 def test_a_payload_larger_than_the_window_goes_alone():
     payloads = np.zeros((2, 20_000), np.uint8)
     with Spool(None) as spool:
-        spool.add([Batch(ENCODER, "-", 0, payloads)])
+        spool.add([Payloads(ENCODER, "-", 0, payloads)])
         assert [len(entry.body) for entry in spool.window(0)] == [20_004]
 
 

@@ -17,7 +17,7 @@ from PIL import Image
 
 from benchmarks.synthetic import random_encoder
 from edge_runtime.inputs import Reader
-from edge_runtime.spool import Batch, Spool
+from edge_runtime.spool import Payloads, Spool
 from edge_runtime.watch import folder, follow, table, worker
 from edge_runtime.watch.cursor import Cursor, inode_of
 from fewbytes.files.recordings import cut
@@ -57,7 +57,7 @@ class Inbox:
 
     def accept(self, block):
         payloads = np.zeros((len(block.samples), 6), np.uint8)
-        self.spool.add([Batch(ENCODER, block.source, block.first, payloads, block.cursor)])
+        self.spool.add([Payloads(ENCODER, block.source, block.first, payloads, block.cursor)])
         self.taken += block.samples.tolist()
 
     def scan(self, times=4):

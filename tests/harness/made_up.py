@@ -11,8 +11,9 @@ from fewbytes.front_ends.learned_filters import Convolution, LearnedFilters
 from fewbytes.front_ends.relative import Relative
 from fewbytes.projection import Identity
 from harness.measure import errors_by_group, stages_of
-from harness.results import Latency, Measurement, Percentiles, ProfileResult
+from harness.results import Latency, Measurement, ProfileResult
 from harness.uncertainty import error_interval
+from server_runtime.benchmark.sweep import Percentiles
 from train.fleet import Fleet, Profile, Samples
 from train.model.architecture import ClassifierSpec
 from train.model.classifiers import ResidualMLP

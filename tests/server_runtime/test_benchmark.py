@@ -55,7 +55,7 @@ def test_wrong_answers_are_reported_and_fail_the_run(command, folder, monkeypatc
     wrong = model.load_model(folder, "onnxruntime")
     wrong.profiles[-1].bias[:] += range(len(wrong.profiles[-1].bias))
     assert measure_batch(wrong, 1, 0.01).agreement_percent < 100
-    monkeypatch.setattr(model, "load_model", lambda *_: wrong)
+    monkeypatch.setattr(benchmark, "load_model", lambda *_: wrong)
     assert command("--batch", 1, "--no-server")[0] == 1
 
 

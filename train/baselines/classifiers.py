@@ -112,9 +112,5 @@ def classify(
 ) -> tuple[NDArray[Any], str]:
     """The answers for the asked values, and the name, of these families' best classifier."""
     models = {name: model for family in families for name, model in family(values, y, seed).items()}
-    name = best(
-        models,
-        lambda each, split: held_wrong(models[each], values, y, split),
-        splits,
-    )
+    name = best(models, lambda each, split: held_wrong(models[each], values, y, split), splits)
     return _answers(models[name], values, y, asked), name

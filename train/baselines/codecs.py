@@ -42,14 +42,13 @@ def whole_sample_classifier(task: Task, rows: Indices | None = None) -> Classifi
     schema = Schema(kind=sample.kind, window=sample.rows if preparation.front_ends else None)
     whole = Samples(x.reshape(-1, *preparation.x_shape), y)
     data = Dataset(whole, None, tuple(map(str, range(task.classes))), reading=schema)
+    # A scaled byte of 0 is not a reading of 0, which an uncentred recipe would take it for.
+    recipe = replace(task.recipe, centre=True, lighting=0) if preparation.scaling else task.recipe
     fleet = fit(
         data,
         min(m, max(16, min(_BOTTLENECK, _MOST_WEIGHTS // m))),
         effort=task.effort if rows is None and len(y) < _QUICK_FROM else "quick",
-        # A scaled byte of 0 is not a reading of 0, which an uncentred recipe would take it for.
-        recipe=replace(task.recipe, centre=True, lighting=0)
-        if preparation.scaling
-        else task.recipe,
+        recipe=recipe,
         seed=task.seed,
     )
     profile = fleet.profile()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
@@ -74,7 +75,10 @@ def new_task(fleet: Fleet, profile: Profile, train: Samples, test: Samples, seed
         )
     preparation, settings = profile.encoder.preparation, training_of(fleet, profile)
     assert settings.recipe
-    data = Dataset(train, None, fleet.classes)
+
+    def vary() -> NDArray[np.uint8]:
+        return training_set(None, Dataset(train, None, fleet.classes), preparation, settings).x
+
     return Task(
         preparation(train.x),
         train.y,
@@ -85,9 +89,7 @@ def new_task(fleet: Fleet, profile: Profile, train: Samples, test: Samples, seed
         settings.effort,
         seed,
         train.groups,
-        (lambda: training_set(None, data, preparation, settings).x)
-        if settings.recipe.variety
-        else None,
+        vary if settings.recipe.variety else None,
     )
 
 
@@ -102,24 +104,15 @@ def score(
         raise UserError(f"There is no baseline {unknown[0]!r}; give {', '.join(METHODS)}.")
     applicable, baselines = _applicable(task, profile.encoder), []
     wanted = [method for method in dict.fromkeys(methods) if method in applicable]
-    for method in progress_bar(
-        f"baselines for {profile.name}", wanted, shown=progress, leave=False
-    ):
+    title = f"baselines for {profile.name}"
+    for method in progress_bar(title, wanted, shown=progress, leave=False):
         answers = applicable[method]()
         wrong = int(np.sum(answers.labels != test.y))
-        baselines.append(
-            Baseline(
-                method,
-                None if method in WHOLE_SAMPLE else profile.name,
-                answers.payload_bytes,
-                wrong,
-                len(test),
-                100 * wrong / len(test),
-                answers.flash_bytes,
-                answers.multiply_adds,
-                answers.note,
-            )
-        )
+        beside = None if method in WHOLE_SAMPLE else profile.name
+        errors = wrong, len(test), 100 * wrong / len(test)
+        costs = answers.flash_bytes, answers.multiply_adds
+        baseline = Baseline(method, beside, answers.payload_bytes, *errors, *costs, answers.note)
+        baselines.append(baseline)
     return baselines
 
 

@@ -51,10 +51,8 @@ def _train(
     offsets = log_oversampling(y.bincount(minlength=task.classes), in_epochs=False)
     # From standardised values back to bytes. A reading that never changed stays as it was.
     varies = statistics.gain > 0
-    to_bytes, origin = (
-        varies / statistics.gain.clamp(min=1e-12),
-        statistics.origin.where(varies, x[0]),
-    )
+    to_bytes = varies / statistics.gain.clamp(min=1e-12)
+    origin = statistics.origin.where(varies, x[0])
 
     calibration = _calibration(task, rows).float()
     networks = [TinyNetwork(design, task.ranking, calibration) for design in designs]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
+from train.baselines.validation import Split, best, some_rows, validation_splits
 from train.fitting.recipe import PROJECTIONS
 from train.model.sizes import Choices, ProfileSize
 
@@ -77,8 +78,6 @@ def _tuned_rows(kind: str, x: Matrix, y: NDArray[Any], d: int, seed: int) -> Mat
     """
     from sklearn.neighbors import KNeighborsClassifier
 
-    from train.baselines.validation import Split, best, some_rows, validation_splits
-
     some = some_rows(y, _TUNING_SAMPLES["lda"], seed)
     count = min(max(_COMPONENTS, d), x.shape[1], len(some) - 1)
     axes = _fitted_rows("pca", x[some], y[some], count, seed)
@@ -116,8 +115,6 @@ def fixed_rows(
 ) -> Matrix:
     """[d, m] for prepared samples [n, m] and their class numbers. Indices are not normalised."""
     from sklearn.random_projection import GaussianRandomProjection
-
-    from train.baselines.validation import some_rows
 
     require_possible(kind, len(x), x.shape[1], len(np.unique(y)), d)
     if kind == "random":

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-PER_PROFILE = ("forest", "neighbours", "shrunk", "on-device")
 WHOLE_SAMPLE = ("zlib", "jpeg")  # the same for all profiles that share their data
-METHODS = PER_PROFILE + WHOLE_SAMPLE
+METHODS = ("forest", "neighbours", "shrunk", "on-device", *WHOLE_SAMPLE)
 
 
 @dataclass(frozen=True)

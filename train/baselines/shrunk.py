@@ -121,11 +121,7 @@ def shrunk(task: Task, budget_bytes: int) -> Answers:
 
     rows = classifiers.rows_to_learn_from(task.y, max(shrinker.count, m // 64), task.seed)
     values, asked = (_values(task, shrinker, part) for part in (task.x[rows], task.test_x))
-    families: list[classifiers.Family] = [
-        classifiers.networks,
-        classifiers.forests,
-        classifiers.neighbours,
-    ]
+    families = classifiers.networks, classifiers.forests, classifiers.neighbours
     values, asked = (_rounded(part, bits, values) for part in (values, asked))
     answers, name = classifiers.classify(
         families, values, task.y[rows], asked, task.splits(rows), task.seed

@@ -24,8 +24,9 @@ def run_device(
     device: Device, settings: Settings, checkpoint_file: Path, meeting: str, timeout_s: float
 ) -> None:
     request = device_request(device, settings)
-    m = request.samples.preparation.m
-    if any(size.d >= m for choices in request.choices for size in choices):
+    samples, choices, folds = request.samples, request.choices, request.folds
+    m = samples.preparation.m
+    if any(size.d >= m for sizes in choices for size in sizes):
         raise UserError(
             f"Device {device.name} could send as many values as a sample has, {m}, which gives "
             f"the sample away; give it a size such as d{max(1, m // 2)}."
@@ -33,19 +34,12 @@ def run_device(
     checkpoint = Checkpoint(checkpoint_file, request.digest(settings))
     with together(meeting, timeout_s):
         server = Channel(0, "the server")
-        plan = search_plan(
-            request.samples,
-            request.choices,
-            settings,
-            checkpoint,
-            progress=False,
-            folds=request.folds,
-        )
+        plan = search_plan(samples, choices, settings, checkpoint, progress=False, folds=folds)
         server.send_document({"plan": plan_fields(plan), "kept": list(checkpoint.states)})
         orders, _ = server.receive_document()
         schedule = Schedule(**orders["schedule"])
         with set_up_for_steps(schedule.batch, m, ClassifierSpec.width):
-            side = DeviceSide(request.samples, plan, schedule, orders["seed"], in_epochs=False)
+            side = DeviceSide(samples, plan, schedule, orders["seed"], in_epochs=False)
             for step in resumable_steps([side], schedule, checkpoint, orders["start"], False):
                 (z,), y = side.project_batch(step)
                 server.send(torch.cat([z, y[:, None]], dim=1))

@@ -42,17 +42,13 @@ def launch(module: str, arguments: Sequence[str], devices: Sequence[str]) -> int
             return 128 + error.sigval
         except ChildFailedError as error:
             statuses = {rank: failure.exitcode for rank, failure in error.failures.items()}
-            rank = min(
-                statuses, key=lambda r: (statuses[r] == -signal.SIGTERM, statuses[r] == LOST_STATUS)
-            )
-            if statuses[rank] in (2, LOST_STATUS):  # it has said why
-                return statuses[rank]
+            # The process that failed first is neither one that torchrun ended nor one that lost it.
+            ended, lost = -signal.SIGTERM, LOST_STATUS
+            rank = min(statuses, key=lambda r: (statuses[r] == ended, statuses[r] == lost))
+            if (status := statuses[rank]) in (2, LOST_STATUS):  # it has said why
+                return status
             who = f"device {devices[rank - 1]}" if rank else "the server"
-            how = (
-                signal.strsignal(-statuses[rank])
-                if statuses[rank] < 0
-                else f"status {statuses[rank]}"
-            )
+            how = signal.strsignal(-status) if status < 0 else f"status {status}"
             report_loss(f"The process of {who} died ({how})")
             return LOST_STATUS
     return 0
