@@ -126,7 +126,7 @@ def assert_events(output, encoder, stream, least=8):
     events = cores.parse_events(output, encoder)
     ends = [start * stream.shape[1] + windows[0].size for start in starts]
     assert len(ends) >= least and events["end"].tolist() == ends
-    np.testing.assert_array_equal(events["z"], encoder.levels(windows))
+    np.testing.assert_array_equal(events["z"], encoder.projection(encoder.preparation(windows)))
     return events
 
 

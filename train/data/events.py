@@ -27,7 +27,7 @@ _USUAL_CHANGE_BITS = 11  # leaves a stronger event 5 bits of room, and its backg
 # In the trigger's steps of half a decibel:
 _MARGIN = 20
 _EVENT_SPAN = 40  # an event lasts while it is this near its peak
-_QUIETEST = 36  # below the peak of the weaker events, nothing fires
+_QUIETEST = 48  # below the peak of the weaker events, nothing fires
 
 
 def _smoothed_levels(trigger: Trigger, readings: Readings) -> NDArray[np.int64]:

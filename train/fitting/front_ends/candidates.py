@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,14 @@ from train.fitting.front_ends.ranges import MAX_CHANNELS, channel_scaling
 from train.fitting.front_ends.spectrum import coarse_spectrum, mel_spectrogram, usual_spectrum
 
 Bytes = NDArray[np.uint8]  # [n, time, channels]
-Chain = tuple[tuple[FrontEnd, ...], Callable[[Bytes], Bytes]]  # and its step from the base's bytes
+
+
+class Chain(NamedTuple):
+    front_ends: tuple[FrontEnd, ...]
+    step: Callable[[Bytes], Bytes]  # from the base's bytes to the last front end's
+    varied_step: Callable[[Bytes, int], Bytes] | None = None  # for copies, with a seed
+
+
 Finish = Callable[[Bytes, NDArray[np.int64], float], Chain]  # from bytes, classes and an effort
 
 _MOST_MEL_CHANNELS = 4  # the bands of more would be too many inputs for a learned filter
@@ -59,23 +66,27 @@ def _base(plain: Preparation, scaling: Scaling, front_end: FrontEnd) -> Base:
 
 def _with_relative(base: Base, skip: int, x: Bytes, y: NDArray[np.int64], share: float) -> Chain:
     relative = Relative(skip, _RELATIVE_SPAN)
-    return (*base.preparation.front_ends, relative), relative
+    return Chain((*base.preparation.front_ends, relative), relative)
 
 
 def _with_filters(
     before: Finish | None, seed: int, x: Bytes, y: NDArray[np.int64], share: float
 ) -> Chain:
     """Learned filters on the raw levels, or on the spectrum that comes before them."""
-    chain, step = before(x, y, share) if before else ((), lambda same: same)
+    earlier, step, _ = before(x, y, share) if before else Chain((), lambda same: same)
     filters = learned_filters.train_filters(step(x), y, share, seed, is_spectrum=bool(before))
-    return (*chain, filters), lambda some: filters(step(some))
+
+    def varied_step(some: Bytes, number: int) -> Bytes:
+        return filters(learned_filters.varied_spectra(step(some), seed + number))
+
+    return Chain((*earlier, filters), lambda some: filters(step(some)), before and varied_step)
 
 
 def _with_kernels(base: Base, count: int, x: Bytes, y: NDArray[np.int64], share: float) -> Chain:
     (drawn,) = base.preparation.front_ends
     assert isinstance(drawn, FixedFilters)
     kept, columns = fixed_filters.most_telling(drawn, x[:, 0], y, count)
-    return (kept,), lambda some: some[:, :, columns]
+    return Chain((kept,), lambda some: some[:, :, columns])
 
 
 def _spectra(

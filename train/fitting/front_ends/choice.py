@@ -86,16 +86,22 @@ class _Trials:
         return np.stack([self._bytes[key] for key in keys])
 
     def _behind(
-        self, candidate: Candidate, x: NDArray[np.uint8], seen: Mask, share: float
+        self, candidate: Candidate, x: NDArray[np.uint8], seen: Mask, *, is_final: bool
     ) -> TrainingSet:
         """All the samples behind this candidate, which learns from the seen ones alone."""
         preparation, flat = candidate.base.preparation, x.reshape(-1, *x.shape[2:])
         y, rows = np.tile(self._y, len(x)), np.tile(seen, len(x))
         if candidate.finish:
-            share *= EFFORTS[self._settings.effort]
-            chain, step = candidate.finish(flat[rows], y[rows], share)
-            preparation = replace(preparation, front_ends=chain)
-            flat = np.concatenate([step(part) for part in np.array_split(flat, 1 + len(y) // 512)])
+            effort = EFFORTS[self._settings.effort] * (1 if is_final else _TRIAL_SHARE)
+            front_ends, step, varied_step = candidate.finish(flat[rows], y[rows], effort)
+            preparation = replace(preparation, front_ends=front_ends)
+            parts: list[Bytes] = []
+            for copy, own in enumerate(x):
+                for part in np.array_split(own, 1 + len(own) // 512):
+                    # In a trial, all candidates must meet the same held-out samples.
+                    vary = varied_step if copy and is_final else None
+                    parts.append(vary(part, len(parts)) if vary else step(part))
+            flat = np.concatenate(parts)
         flat = flat.reshape(len(y), -1)
         return replace(self._unfilled, x=flat, y=y, preparation=preparation, copies=len(x))
 
@@ -105,7 +111,7 @@ class _Trials:
         x, folds, whole = self._base_bytes(candidate.base, variety, copies), [], None
         for trained, held in self._masks:
             if whole is None or candidate.needs_labels:
-                whole = self._behind(candidate, x, trained, _TRIAL_SHARE)
+                whole = self._behind(candidate, x, trained, is_final=False)
             size = self._size_for(whole.preparation)
             folds.append((whole.take(trained), whole.take(held)))
         losses = trial_losses(folds, _TRIAL_RECIPE, size, effort, seed)
@@ -131,7 +137,7 @@ class _Trials:
             self._base_bytes(candidate.base, variety, copies),
             np.ones(len(self._y), bool),
         )
-        return replace(self._behind(candidate, x, everything, 1), variety=variety)
+        return replace(self._behind(candidate, x, everything, is_final=True), variety=variety)
 
 
 def _wanted(found: list[Candidate], family: str) -> list[Candidate]:

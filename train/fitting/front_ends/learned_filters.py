@@ -98,6 +98,14 @@ def _augmented_spectra(x: Tensor) -> Tensor:
     return torch.where(in_time[:, :, None] | in_band[:, None], x.mean(dim=(1, 2), keepdim=True), x)
 
 
+def varied_spectra(x: NDArray[np.uint8], seed: int) -> NDArray[np.uint8]:
+    """Varied as in the filters' own training, in which they have learned the plain ones by heart."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        varied = _augmented_spectra(torch.tensor(x).float())
+    return varied.round().clamp(0, 255).byte().numpy()
+
+
 def _floats(tensor: Tensor) -> NDArray[np.float64]:
     return np.asarray(tensor.detach().cpu().double().numpy())
 
