@@ -99,7 +99,7 @@ def _augmented_spectra(x: Tensor) -> Tensor:
 
 
 def varied_spectra(x: NDArray[np.uint8], seed: int) -> NDArray[np.uint8]:
-    """Varied as in the filters' own training, in which they have learned the plain ones by heart."""
+    """Varied as in the filters' training, since they have learned the plain ones by heart."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         varied = _augmented_spectra(torch.tensor(x).float())
