@@ -1,4 +1,4 @@
-"""Data sets, models and fitting. docs/library.md shows these names in use."""
+"""Data sets, models and fitting. docs/reference.md shows these names in use."""
 
 from importlib import import_module
 from typing import Any
