@@ -16,7 +16,6 @@ from train.fitting.front_ends.spectrum import mel_spectrogram
 from train.fitting.recipe import Settings
 from train.fitting.request import new_request
 from train.fitting.signals import SignalAugmentation, is_waveform
-from train.fitting.validation import fold_masks
 from train.model.sizes import plan_profiles
 
 
@@ -72,13 +71,6 @@ def test_trials_on_part_of_a_large_data_set_still_leave_all_of_it_to_train_on(mo
     np.testing.assert_array_equal(
         request.samples.x[:120], request.samples.preparation(data.train.x)
     )
-
-
-def test_more_folds_run_until_enough_groups_are_held_out():
-    y, groups = np.arange(4000) % 2, np.arange(4000) // 200
-    few, more = (fold_masks(y, groups, 64, "normal", 0, least) for least in (0, 9))
-    assert (len(few), len(more)) == (1, 3)
-    assert all(set(groups[trained]).isdisjoint(groups[held]) for trained, held in more)
 
 
 def test_a_flash_limit_rules_front_ends_out_and_the_seed_decides_the_rest():

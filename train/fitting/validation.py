@@ -35,12 +35,7 @@ def search_effort(settings: Settings, m: int) -> str:
 
 
 def fold_masks(
-    y: NDArray[np.int64],
-    groups: NDArray[Any] | None,
-    m: int,
-    effort: str,
-    seed: int,
-    least_groups: int = 0,
+    y: NDArray[np.int64], groups: NDArray[Any] | None, m: int, effort: str, seed: int
 ) -> list[tuple[Mask, Mask]]:
     """For each fold, which samples to train on and which to validate on. No group is parted."""
     parts = max(_FOLDS, _FOLDS * len(y) // min(_TRIAL_SAMPLES, _TRIAL_VALUES // m))
@@ -50,9 +45,7 @@ def fold_masks(
     for held in range(_FOLDS):
         if (validated := kept & (fold == held)).any():
             masks.append((kept & (fold != held), validated))
-        so_far = kept & (fold >= 0) & (fold <= held)
-        has_groups = groups is None or len(np.unique(groups[so_far])) >= least_groups
-        if has_groups and so_far.sum() >= _VALIDATION_SAMPLES[effort]:
+        if sum(mask.sum() for _, mask in masks) >= _VALIDATION_SAMPLES[effort]:
             break
     return masks
 

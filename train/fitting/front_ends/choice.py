@@ -27,8 +27,6 @@ _AGAINST_VARIETY = 2.0  # standard errors by which less variety must win on the 
 _LEVEL = 0.005  # of the loss: any smaller gain is not worth a dearer device
 _NEAR = 0.05  # the most, as a share of the loss, that a cheaper device may cost
 _TRIAL_SAMPLES = {"quick": 4000, "normal": 12_000, "best": 24_000}  # with their copies
-# Front ends differ most in how they carry over to other people, which a few people cannot show.
-_LEAST_GROUPS = {"quick": 0, "normal": 9, "best": 20}
 _TRIAL_SHARE = 0.25  # of the effort that a front end gets in the end
 _TRIAL_RECIPE = Recipe(whitening=0.3, noise=0.125, length=0.6)
 _MOST_M = 8192  # a W for more readings than this is no small device's, if a front end can avoid it
@@ -174,11 +172,7 @@ def choose_front_end(
     unfilled has all but its bytes, and the preparation with no front end. Of a large data set,
     only the samples that the trials use are returned.
     """
-    folding = raw.y, raw.groups, _USUAL_M, settings.effort, settings.seed
-    masks, searched = (
-        fold_masks(*folding, _LEAST_GROUPS[settings.effort]),
-        len(fold_masks(*folding)),
-    )
+    masks = fold_masks(raw.y, raw.groups, _USUAL_M, settings.effort, settings.seed)
     if masks and not (used := masks[0][0] | masks[0][1]).all():
         raw, masks = raw.take(used), [(trained[used], held[used]) for trained, held in masks]
     trials = _Trials(replace(unfilled, groups=raw.groups), raw, masks, size_for, settings)
@@ -199,4 +193,4 @@ def choose_front_end(
         best = rival
     if progress and best.candidate.needs_labels:
         note("Fitting the filters to all the samples.")
-    return trials.final(best.candidate, best.variety), best.folds[:searched]
+    return trials.final(best.candidate, best.variety), best.folds
