@@ -50,10 +50,9 @@ def typed(batch: Any, numbers: list[int], texts: list[int]) -> Any:
     return batch.from_arrays(columns, [""] * len(columns))
 
 
-def batch_as_csv(batch: Any, *, has_header: bool = False) -> bytes:
-    from pyarrow.csv import WriteOptions, write_csv
-
-    write_csv(batch, text := io.BytesIO(), WriteOptions(include_header=has_header))
+def batch_as_csv(batch: Any, file: File, *, has_header: bool = False) -> bytes:
+    arrow = library("pyarrow.csv", file)
+    arrow.write_csv(batch, text := io.BytesIO(), arrow.WriteOptions(include_header=has_header))
     return text.getvalue()
 
 
@@ -62,7 +61,7 @@ def as_text(file: File, most_batches: int | None = None) -> File:
 
     def parquet(file: File) -> Iterator[bytes]:
         batches = islice(parquet_batches(file, 256), most_batches)
-        return (batch_as_csv(batch, has_header=not at) for at, batch in enumerate(batches))
+        return (batch_as_csv(batch, file, has_header=not at) for at, batch in enumerate(batches))
 
     convert = {"workbook": _workbook, "arff": _arff, "parquet": parquet}.get(file.kind or "")
     if not convert:

@@ -203,7 +203,8 @@ class Cells:
             try:
                 yield self._checked(self.from_arrow(converted.typed(batch, self.used, self.named)))
             except (ValueError, NotImplementedError):
-                yield self._parse_rows(converted.batch_as_csv(batch).decode(), 0, rows)
+                text = converted.batch_as_csv(batch, self.table.file).decode()
+                yield self._parse_rows(text, 0, rows)
             rows += len(batch)
 
     def _parse_rows(self, text: str, offset: int, first_line: int = 0) -> Piece:

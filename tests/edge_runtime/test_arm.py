@@ -64,8 +64,9 @@ def test_the_bundle_passes_its_self_test_and_classifies(exports, broker_url, tmp
     (tmp_path / "a.cbor").write_bytes(cbor(impulse(sound, "xy")))
     (tmp_path / "a.txt").write_text("".join(f"12:00:01.5 -> x:{x}, y:{y}\n" for x, y in sound))
     code = (
-        "import sys; sys.path.insert(0, 'lib'); from fewbytes.files.recordings import *; "
-        "print([next(read_recording(File(f), Schema(width=2))).tolist() for f in sys.argv[1:]])"
+        "import sys; sys.path.insert(0, 'lib'); from fewbytes.files.samples import *; "
+        f"schema = Schema(shape={sound.shape}, window={len(sound)}, width=2); "
+        "print([next(read_samples(File(f), schema))[0].tolist() for f in sys.argv[1:]])"
     )
     command = [*qemu, root / "usr/bin/python3", "-I", "-c", code, "a.wav", "a.cbor", "a.txt"]
     assert (

@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewbytes.errors import UserError
+from fewbytes.files.listing import File
+from fewbytes.files.samples import read_samples
 from fewbytes.schema import Schema
 from tests.data_files import (
     again,
@@ -113,7 +115,8 @@ def test_wav_files_of_any_depth_are_in_the_training_data_s_units(tmp_path):
 
 def test_a_watched_recording_resumes_at_a_window(tmp_path):
     data = load_dataset(two_classes(tmp_path, map(wav, SOUND), ".wav"), tmp_path, window=100)
-    (block,) = edge_reader(data).file(str(tmp_path / "a/take.wav"), skip=7)
+    reader, path = edge_reader(data), str(tmp_path / "a/take.wav")
+    (block,) = reader.blocks(path, read_samples(File(path), reader.schema), sent=7)
     assert block.first == 7
     np.testing.assert_array_equal(block.samples, data.test.x[7:10])
 
