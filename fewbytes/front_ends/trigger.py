@@ -118,7 +118,7 @@ class Detector:
     """The trigger's state in one stream."""
 
     trigger: Trigger
-    floor: int | None = None  # in 256ths of a level; the first block's, unless it is known
+    floor: int | None = None  # in 256ths of a level; None until the first block
     energy: int | None = None  # smoothed over about four blocks, and four times as large
     is_armed: bool = True  # the level has been quiet since the last event
     age: int = -1  # blocks since it fired, or -1 while no window is open
@@ -130,7 +130,8 @@ class Detector:
         trigger, before = self.trigger, self.energy
         self.energy = 4 * block_energy if before is None else before - (before >> 2) + block_energy
         level = level_of(self.energy)
-        floor = level << 8 if self.floor is None else self.floor
+        # The first block has nothing to differ from, so it may be far below the background.
+        floor = max(level, trigger.least_level) << 8 if self.floor is None else self.floor
         is_loud = level >= trigger.least_level and level >= (floor >> 8) + trigger.margin
         gap = (level << 8) - floor
         self.floor = floor + (gap >> trigger.rise if gap > 0 else -(-gap >> trigger.fall))

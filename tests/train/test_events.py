@@ -70,6 +70,12 @@ def test_training_cuts_what_a_device_cuts(data):
         assert found and any(np.array_equal(cut, padded[at:][: len(cut)]) for at in range(3))
 
 
+@pytest.mark.parametrize("noise", [0.03, 0.05])
+def test_a_resting_sensor_does_not_fire_when_it_is_switched_on(data, noise):
+    rests = np.random.default_rng(3).normal([0, 0, 9.8], noise, (50, 200, 3)).astype(np.float32)
+    assert not any(EventCutter(data.trigger).feed(rest) for rest in rests)
+
+
 def test_a_stream_gives_one_right_label_for_each_event_and_none_for_quiet(fleet, tmp_path, capsys):
     assert fleet.profile().metrics.error_percent < 5
     rng = np.random.default_rng(2)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fewbytes.errors import UserError
 from fewbytes.files.columns import list_names
 from fewbytes.front_ends.spectrum import logarithm
-from fewbytes.front_ends.trigger import MAX_BLOCK_READINGS, Detector, Trigger
+from fewbytes.front_ends.trigger import MAX_BLOCK_READINGS, Detector, Trigger, level_of
 from train.data.labels import Labels
 from train.data.readers.load import DataLoad, LabelledArray, Part, Recording
 
@@ -115,8 +115,7 @@ def cut_event(trigger: Trigger, readings: Readings) -> tuple[Readings, bool]:
     energies = trigger.energies(padded[window - trigger.lag :])
     own = energies[: max(1, len(readings) // block)]
     background = int(np.partition(own, len(own) // 10)[len(own) // 10])
-    detector = Detector(trigger)
-    detector.step(background)
+    detector = Detector(trigger, level_of(4 * background) << 8, 4 * background)
     ends = [at + 1 for at, energy in enumerate(energies.tolist()) if detector.step(energy)]
     totals = np.concatenate([np.zeros(blocks + 1, np.int64), energies.cumsum()])
     within = totals[blocks:] - totals[:-blocks]  # of the window that ends after each block
