@@ -10,6 +10,12 @@ _CRC_BYTES = 4
 _LONGEST_FRAME = 2 * (MAX_PACKET_BYTES + _CRC_BYTES)
 
 
+def serial_frame(packet: bytes) -> bytes:
+    """What the C function send_serial writes."""
+    data = packet + zlib.crc32(packet).to_bytes(_CRC_BYTES, "little")
+    return _END + data.replace(_ESCAPE, _ESCAPED_ESCAPE).replace(_END, _ESCAPED_END) + _END
+
+
 def _packet(frame: bytes) -> bytes | None:
     data = frame.replace(_ESCAPED_END, _END).replace(_ESCAPED_ESCAPE, _ESCAPE)
     packet, crc = data[:-_CRC_BYTES], data[-_CRC_BYTES:]

@@ -14,13 +14,13 @@ import pytest
 
 from benchmarks.kernels import cores
 from benchmarks.synthetic import random_encoder
+from edge_runtime.serial_frames import serial_frame
 from export.device import export_device
 from export.device.folder import write_device_folder
 from export.server import export_server
 from fewbytes.packet import build_packet
 from server_runtime.process import server_process
 from tests.edge_runtime.conftest import url_of
-from tests.serial_line import serial_frame
 from tests.toolchains import call, need
 
 ROOT = Path(__file__).parents[2]

@@ -1,8 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_runtime.serial_frames import read_packets
-from tests.serial_line import serial_frame
+from edge_runtime.serial_frames import read_packets, serial_frame
 
 AWKWARD = st.sampled_from([0xC0, 0xDB, 0xDC, 0xDD, 0, 0xFF]) | st.integers(0, 255)
 PACKETS = st.lists(AWKWARD, min_size=5, max_size=40).map(bytes)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from benchmarks.synthetic import encoder_for, noise_windows, random_encoder
+from edge_runtime.serial_frames import serial_frame
 from export.device.folder import write_device_folder
 from fewbytes.front_ends.trigger import Trigger
 from fewbytes.packet import build_packet
 from fewbytes.preparation import Preparation
-from tests.serial_line import serial_frame
 from tests.toolchains import call, need
 from train.scaling import choose_preparation
 

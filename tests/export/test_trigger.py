@@ -10,6 +10,7 @@ import pytest
 from benchmarks.kernels import cores
 from benchmarks.kernels.front_ends import measure_front_ends
 from benchmarks.synthetic import keyword_case, ranged, with_fixed_filters
+from edge_runtime.serial_frames import serial_frame
 from export.device import export_device
 from export.device.folder import write_device_folder
 from export.device.selftest import with_selftest
@@ -20,7 +21,6 @@ from fewbytes.front_ends.trigger import EventCutter, Trigger
 from fewbytes.packet import build_packet
 from fewbytes.preparation import Preparation
 from server_runtime.process import server_process
-from tests.serial_line import serial_frame
 from tests.toolchains import (
     UBSAN,
     assert_events,
