@@ -10,16 +10,20 @@ _CRC_BYTES = 4
 _LONGEST_FRAME = 2 * (MAX_PACKET_BYTES + _CRC_BYTES)
 
 
+def _crc(packet: bytes) -> bytes:
+    return zlib.crc32(packet).to_bytes(_CRC_BYTES, "little")
+
+
 def serial_frame(packet: bytes) -> bytes:
     """What the C function send_serial writes."""
-    data = packet + zlib.crc32(packet).to_bytes(_CRC_BYTES, "little")
+    data = packet + _crc(packet)
     return _END + data.replace(_ESCAPE, _ESCAPED_ESCAPE).replace(_END, _ESCAPED_END) + _END
 
 
 def _packet(frame: bytes) -> bytes | None:
     data = frame.replace(_ESCAPED_END, _END).replace(_ESCAPED_ESCAPE, _ESCAPE)
     packet, crc = data[:-_CRC_BYTES], data[-_CRC_BYTES:]
-    is_intact = int.from_bytes(crc, "little") == zlib.crc32(packet)
+    is_intact = crc == _crc(packet)
     return packet if is_intact and HEADER_BYTES < len(packet) <= MAX_PACKET_BYTES else None
 
 
