@@ -1,67 +1,23 @@
 """Logs as people keep them. Each is read back by training and by a device."""
 
-import gzip
-import json
-import re
-import shlex
 import shutil
-import struct
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fewbytes.errors import UserError
-from fewbytes.files import listing
-from fewbytes.files.samples import libraries, read_samples
 from fewbytes.sample import SampleType
-from fewbytes.schema import Schema
 from tests.data_files import (
     assert_edge_agrees,
-    edge_reader,
-    impulse,
-    names_of,
     on_the_edge,
     text_of,
     wav,
     written,
 )
-from train.data.datasets import from_arrays
+from tests.train.made_logs import JITTER, SOUND, X, advised, assert_reads_x, takes
 from train.data.loading import load_dataset
-
-RNG = np.random.default_rng(0)
-X = RNG.normal(size=(4, 40, 3)).round(2)  # two takes of each of two classes
-SOUND = RNG.integers(-9000, 9000, (8, 300), np.int16)
-JITTER = np.cumsum(RNG.integers(18, 23, 40))
-
-
-def takes(folder, write, name="{}/take{}.csv"):
-    for at, x in enumerate(X):
-        written(folder / name.format(("idle", "shake")[at // 2], at), write(x, at))
-    return folder
-
-
-def assert_reads_x(folder, **options):
-    data = load_dataset(folder, folder, window=10, stride=10, **options)
-    np.testing.assert_array_equal(data.train.x, np.float32(X).reshape(16, 10, 3))
-    assert names_of(data, data.test) == ["idle"] * 8 + ["shake"] * 8
-    assert_edge_agrees(data, data.test, folder)
-    return data
-
-
-def advised(path, **options):
-    """The options that a refusal advises first."""
-    with pytest.raises(UserError) as refusal:
-        load_dataset(path, **options)
-    option, value = re.search(
-        r"--(\w+) ('[^']*'|\d+)", str(refusal.value).partition(";")[2]
-    ).groups()
-    return options | {option: int(value) if value.isdecimal() else shlex.split(value)[0]}
-
 
 EXTRAS = {
     "millis": lambda take, row: JITTER[row],
@@ -288,236 +244,8 @@ def test_another_rate_is_resampled_in_training_and_refused_on_a_device(tmp_path,
         on_the_edge(data, path)
 
 
-def clips(folder, name):
-    for at, x in enumerate(SOUND):
-        fields = {
-            "label": ("go", "stop")[at // 4],
-            "who": ("al", "bo", "cy", "di")[at % 4],
-            "at": at,
-        }
-        path = written(folder / name.format(**fields, fold=at % 2), b"")
-        soundfile.write(path, x, 8000)
-    return folder
-
-
-def assert_reads_clips(data):
-    read = {
-        x.tobytes(): data.classes[y]
-        for p in (data.train, data.test)
-        for x, y in zip(p.x, p.y, strict=True)
-    }
-    assert read == {x.tobytes(): ("go", "stop")[at // 4] for at, x in enumerate(SOUND)}
-    return data
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "{label}_{at}.wav",
-        "{label}/{at}.flac",
-        "fold{fold}/{label}/{at}.aiff",
-        "subject{fold}/{label}/{at}.wav",
-    ],
-)
-def test_classes_in_names_and_folders(tmp_path, name):
-    data = assert_reads_clips(load_dataset(clips(tmp_path, name)))
-    assert libraries(edge_reader(data).preparation) == ["soundfile"]
-
-
-def test_following_the_advice_on_names_holds_out_a_speaker(tmp_path):
-    options = advised(clips(tmp_path, "{label}_{who}_{at}.wav"))
-    data = assert_reads_clips(load_dataset(tmp_path, **options))
-    assert "1 of the 4 groups, held out whole" in data.summary()
-    with pytest.raises(UserError, match="does not fit --names"):
-        load_dataset(tmp_path, names="{label}-{group}")
-
-
-@pytest.mark.parametrize(
-    "name", ["audio/clip{at}.wav", "audio/fold{fold}/clip{at}.wav", "clip{at}.wav"]
-)
-def test_classes_in_a_table_of_file_names(tmp_path, name):
-    rows = ([f"clip{at}.wav", at % 4, at // 4, ("go", "stop")[at // 4]] for at in range(8))
-    written(
-        tmp_path / "meta/clips.csv",
-        "Clips,,,\n" + text_of([["file", "speaker", "target", "category"], *rows]),
-    )
-    data = assert_reads_clips(load_dataset(clips(tmp_path, name)))
-    assert "1 of the 4 groups" in data.summary()
-    assert load_dataset(tmp_path, label="target").classes == ("0", "1")
-
-
-def test_a_list_of_the_test_part(tmp_path):
-    written(tmp_path / "testing_list.txt", "go/di.wav\nstop/di.wav\n")
-    written(tmp_path / "_noise_/hum.wav", wav(SOUND[0] // 2))
-    data = load_dataset(clips(tmp_path, "{label}/{who}.wav"))
-    np.testing.assert_array_equal(data.test.x, SOUND[[3, 7]])
-    assert "no sample of '_noise_'" in data.summary()
-
-
-def test_labels_and_groups_in_files_of_their_own(tmp_path):
-    for part, x in (("train", X[0]), ("test", X[1])):
-        written(tmp_path / part / f"X_{part}.txt", text_of(x, "  "))
-        written(tmp_path / part / f"y_{part}.txt", "1\n2\n" * 20)
-        written(tmp_path / part / f"subject_{part}.txt", "3\n" * 20 + f"{len(part)}\n" * 20)
-        for axis in "xyz":
-            written(tmp_path / part / f"signals/acc_{axis}_{part}.txt", text_of(x, " "))
-    written(tmp_path / "activity_labels.txt", "1 WALK\n2 SIT\n")
-    for paths in ([tmp_path], [tmp_path / "train/X_train.txt", tmp_path / "test/X_test.txt"]):
-        data = load_dataset(*paths)
-        np.testing.assert_array_equal([data.train.x, data.test.x], np.float32(X[:2]))
-        assert (
-            names_of(data, data.test) == ["1", "2"] * 20 and "share 1 groups (3)" in data.summary()
-        )
-
-
-def test_a_list_of_the_classes_names_is_no_file_of_labels(tmp_path):
-    written(tmp_path / "labels.txt", "a\nb\n")
-    path = written(tmp_path / "data.csv", text_of([*x, at % 2] for at, x in enumerate(X[0])))
-    assert load_dataset(path).classes == ("0", "1")
-
-
-def test_groups_in_arrays(tmp_path):
-    x, y, who = X[0], np.arange(40) % 2, np.arange(40) // 10
-    np.savez(path := tmp_path / "a.npz", x=x, y=y, groups=who)
-    assert "1 of the 4 groups" in load_dataset(path).summary()
-    np.savez(path, x_train=x, y_train=y, groups_train=who, x_test=X[1], y_test=y)
-    np.testing.assert_array_equal(load_dataset(path).train.groups, who)
-
-
 def test_a_window_that_drops_most_recordings_stops_with_advice_that_keeps_them(tmp_path):
     for at, x in enumerate(SOUND):
         written(tmp_path / "ab"[at // 4] / f"{at}.wav", wav(x[: 100 + at if at % 4 else None]))
     assert "shorter than" not in load_dataset(tmp_path, **advised(tmp_path, window=200)).summary()
     assert "shorter than" not in load_dataset(tmp_path, **advised(tmp_path)).summary()
-
-
-@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "arff"])
-def test_tables_that_are_not_plain_text(tmp_path, suffix):
-    import openpyxl
-    import pyarrow.parquet
-
-    header, path = ["a", "b", "c", "class"], tmp_path / f"t.{suffix}"
-    rows = [[*x, ("low", "high")[at % 2]] for at, x in enumerate(X[0].tolist())]
-    if suffix == "xlsx":
-        book = openpyxl.Workbook()
-        book.active.append(["A cover"])
-        sheet = book.create_sheet()
-        for row in (["Trial 3"], header, *rows):
-            sheet.append(row)
-        book.save(path)
-    elif suffix == "parquet":
-        pyarrow.parquet.write_table(
-            pyarrow.table([*map(list, zip(*rows, strict=True))], header), path
-        )
-    else:
-        top = "".join(f"@attribute {name} numeric\n" for name in "abc")
-        written(path, f"@relation t\n{top}@attribute class {{low,high}}\n@data\n{text_of(rows)}%\n")
-    data = load_dataset(path, path)
-    np.testing.assert_array_equal(data.train.x, np.float32(X[0]))
-    assert names_of(data, data.train) == [row[3] for row in rows]
-    assert_edge_agrees(data, data.train, path)
-    with pytest.raises(UserError, match=f"t.{suffix}"):
-        load_dataset(written(path, path.read_bytes()[:60]))
-
-
-def test_parquet_of_many_batches_keeps_its_names_and_places_a_gap(tmp_path):
-    import pyarrow.parquet
-
-    x, path = RNG.normal(size=(700, 2000)).astype(np.float32), tmp_path / "t.parquet"
-    columns = {str(400 + at): own for at, own in enumerate(x.T)} | {"y": np.arange(700) % 2}
-    pyarrow.parquet.write_table(pyarrow.table(columns), path)
-    data = load_dataset(path, path)
-    np.testing.assert_array_equal(data.train.x, x)
-    np.testing.assert_array_equal(data.train.y, columns["y"])
-    pyarrow.parquet.write_table(pyarrow.table(columns | {"401": [*x[:-1, 1], None]}), path)
-    with pytest.raises(UserError, match=r"row 701, column 2 \('401'\): an empty cell"):
-        load_dataset(path)
-
-
-def test_series_of_the_uea_archive(tmp_path):
-    def series(x):
-        lines = (text_of(one.T).replace("\n", ":") + "ab"[at % 2] for at, one in enumerate(x))
-        return "#About\n@problemName T\n@classLabel true a b\n@data\n" + "\n".join(lines)
-
-    x = X.reshape(16, 10, 3)
-    (
-        written(tmp_path / "T_TRAIN.ts", series(x[:10])),
-        written(tmp_path / "T_TEST.ts", series(x[10:])),
-    )
-    data = load_dataset(tmp_path)
-    np.testing.assert_array_equal(np.concatenate([data.train.x, data.test.x]), np.float32(x))
-    assert data.sample_type == SampleType("signal", 10, 1, 3)
-    assert_edge_agrees(data, data.test, tmp_path / "T_TEST.ts")
-    regression = "@targetLabel true\n@data\n" + "".join(f"1,2,{at}:{at / 7}\n" for at in range(30))
-    with pytest.raises(UserError, match="is a measurement"):
-        load_dataset(written(tmp_path / "r.ts", regression))
-    with pytest.raises(UserError, match="series of 7 to 10 readings"):
-        load_dataset(written(tmp_path / "u.ts", series([x[0], x[1, :7]])))
-
-
-def test_a_large_edge_impulse_export_with_keyed_labels(tmp_path):
-    lines = [{"__ndjson": True, "version": 1}]
-    for at, category in enumerate(("training", "training", "testing", "post-processing")):
-        written(tmp_path / f"{at}.json", json.dumps(impulse(X[at])))
-        label = {"type": "keyvalue-labels", "labels": {"move": "ab"[at % 2], "room": "hall"}}
-        lines.append(
-            {
-                "__key": "files",
-                "__item": {"path": f"{at}.json", "category": category, "label": label},
-            }
-        )
-    written(
-        tmp_path / "info.labels",
-        "\n".join(json.dumps(line, separators=(",", ":")) for line in lines),
-    )
-    with pytest.raises(UserError, match="labels move, room; choose one with --label"):
-        load_dataset(tmp_path)
-    data = load_dataset(tmp_path, label="move", window=40)
-    np.testing.assert_array_equal(np.concatenate([data.train.x, data.test.x]), np.float32(X[:3]))
-    assert data.classes == ("a", "b") and "1 of its files are for tuning" in data.summary()
-
-
-def test_the_kind_of_sample_may_be_stated(tmp_path):
-    np.savez(path := tmp_path / "a.npz", x=SOUND.reshape(-1, 10, 10), y=np.arange(24) % 2)
-    assert "judging by the values" in load_dataset(path).summary()
-    for kind in ("picture", "signal", "features"):
-        data = load_dataset(path, kind=kind)
-        assert edge_reader(data).preparation.sample_type == data.sample_type
-        assert (
-            data.sample_type.kind
-            == from_arrays(data.train.x, data.train.y, kind=kind).sample_type.kind
-            == kind
-        )
-
-
-def test_a_device_of_the_first_release_reads_what_it_read_then(tmp_path):
-    """That release took a first reading for part of the time stamp, and saw no captures."""
-    lines = [f"2024-03-05 12:00:{at:02} {x},{y},{z}\n" for at, (x, y, z) in enumerate(X[0])]
-    path = written(tmp_path / "a.log", "".join([*lines[:13], "\n", *lines[13:]]))
-    schema = Schema((10, 2), window=10, width=3, unused=(0,), is_settled=True)
-    (read,) = read_samples(listing.File(str(path)), schema)
-    np.testing.assert_array_equal(read, X[0, :, 1:].reshape(4, 10, 2))
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps a process's memory")
-def test_headers_that_promise_too_much_give_one_sentence_under_a_cap(tmp_path):
-    matrix = struct.pack("<14I", 14, 2**32 - 16, 6, 8, 6, 0, 5, 8, 2**20, 500, 65537, 120, 9, 2**31)
-    contents = {
-        "a.npy": b"\x93NUMPY\x02\x00\xff\xff\xff\xff{",
-        "a.json": b"[" * 200_000,
-        "a.cbor": b"\x81" * 200_000,
-        "b.cbor": b"\x5b" + (1 << 40).to_bytes(8, "big"),
-        "a.json.gz": gzip.compress(b" " * (1 << 24), 1) * 128,
-        "a.mat": b"MATLAB 5.0".ljust(124) + b"\x00\x01IM" + matrix,
-    }
-    code = """
-import resource, sys
-resource.setrlimit(resource.RLIMIT_AS, (1500 << 20,) * 2)
-from fewbytes.files.samples import File, Schema, UserError, read_samples
-for path in sys.argv[1:]:
-    try: list(read_samples(File(path), Schema((8,), window=8, width=1)))
-    except UserError as error: print(error)
-"""
-    paths = [written(tmp_path / name, content) for name, content in contents.items()]
-    said = subprocess.check_output([sys.executable, "-c", code, *paths], text=True).splitlines()
-    assert [line.split()[0] for line in said] == [*map(str, paths)]
