@@ -1,6 +1,7 @@
 """The projection z = W·x in its trainable form, with z rounded as the device will round it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from train.model.sizes import ProfileSize
+from train.model.sparse import SparseRows
 
 # Half the quantiser's range for 1 to 8 bits, in standard deviations of a noisy value.
 CLIP = (1.2, 1.5, 1.8, 2.2, 2.6, 3.0, 3.6, 4.5)
@@ -66,12 +68,37 @@ class Projections(nn.Module):
         for name, value in (buffers | whitening._asdict()).items():
             self.register_buffer(name, value, persistent=False)
         self.register_buffer("deviation", torch.ones(len(bits)))
+        self.sparse = nn.ModuleDict()  # by the number of the profile
+        for number, size in enumerate(projected):
+            if size.kept:
+                self.sparse[str(number)] = SparseRows(size.d, rows.shape[1], size.kept)
+
+    def sparse_blocks(self) -> Iterator[tuple[slice, SparseRows]]:
+        """The rows of each profile that is to be pruned."""
+        for number, sparse in self.sparse.items():
+            assert isinstance(sparse, SparseRows)
+            first = sum(self.row_counts[: int(number)])
+            yield slice(first, first + len(sparse.mask)), sparse
+
+    def _whitened(self, rows: Tensor) -> Tensor:
+        if not len(self.factors):
+            return rows
+        return rows + (rows @ self.directions * self.factors) @ self.directions.T
 
     def weights(self) -> Tensor:
         """W: [rows, m]."""
-        if not len(self.factors):
-            return self.rows
-        return self.rows + (self.rows @ self.directions * self.factors) @ self.directions.T
+        begun = {rows.start: sparse for rows, sparse in self.sparse_blocks() if sparse.has_begun}
+        if not begun:
+            return self._whitened(self.rows)
+        blocks = zip(
+            accumulate([0, *self.row_counts]), self.rows.split(self.row_counts), strict=False
+        )
+        return torch.cat([begun.get(first, self._whitened)(rows) for first, rows in blocks])
+
+    def start_from(self, trained: "Projections") -> None:
+        """Take the rows, and the pruning, of projections of the same sizes."""
+        self.rows.data.copy_(nn.functional.normalize(trained.rows.detach()))
+        self.sparse.load_state_dict(trained.sparse.state_dict())
 
     def forward(self, x: Tensor) -> list[Tensor]:
         z = x @ self.weights().T

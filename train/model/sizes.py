@@ -23,6 +23,7 @@ class ProfileSize:
     d: int
     bits: int = 8
     is_raw: bool = False  # the sample itself, so that d is m
+    kept: int = 0  # the weights in each row of a pruned W; 0 for a dense one
 
     @property
     def name(self) -> str:
