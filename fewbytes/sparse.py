@@ -1,0 +1,41 @@
+"""How a device stores a W that is mostly zeros, and the flash that any W needs.
+
+Each row is a list of entries of two bytes: a step from the column before, and a weight. Entries of
+weight 0 bridge the gaps that are too long for one step, and pad the row to a multiple of GRANULE.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+GRANULE = 4  # no kernel pads a row that has a multiple of this many entries
+MAX_STEP = 255
+DENSE_ROW_BYTES = 8  # a bias and a divisor
+_SPARSE_ROW_BYTES = 12  # at most: also the row's length. One more such record ends the list.
+
+
+def entry_columns(row: NDArray[Any]) -> NDArray[np.intp]:
+    """The columns of a row's weights, and those between them that keep each step to one byte."""
+    columns = np.flatnonzero(row)
+    starts = np.concatenate([[0], columns[:-1]])
+    gaps = np.flatnonzero(columns - starts > MAX_STEP)
+    bridges = [np.arange(starts[gap] + MAX_STEP, columns[gap], MAX_STEP) for gap in gaps]
+    return np.sort(np.concatenate([columns, *bridges]))
+
+
+def _smaller_form(d: int, m: int, entries: int) -> int:
+    sparse = _SPARSE_ROW_BYTES * (d + 1) + 2 * max(entries, GRANULE)
+    return min(d * (m + DENSE_ROW_BYTES), sparse)
+
+
+def flash_bytes(weights: NDArray[Any]) -> int:
+    """The constants within which every target can hold a W with these zeros: [d, m], or a mask."""
+    d, m = weights.shape
+    counts = [len(entry_columns(row)) for row in weights]
+    return _smaller_form(d, m, sum(count + -count % GRANULE for count in counts))
+
+
+def most_flash_bytes(d: int, m: int, k: int) -> int:
+    """The most that flash_bytes gives for k weights that are not zero, wherever they lie."""
+    return _smaller_form(d, m, k + min(d, k) * ((m - 1) // MAX_STEP + GRANULE - 1))
