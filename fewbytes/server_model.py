@@ -1,21 +1,27 @@
 """A server export on disk. docs/reference.md describes the folder."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes import packing, storage
+from fewbytes.calibration import Calibration
+from fewbytes.drift import DriftReference
 from fewbytes.errors import UserError
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "server.json"
 PROFILES = "profiles"
 GRAPHS = {"fp32": "classifier.onnx", "fp16": "classifier-fp16.onnx"}
 INPUT = "features"  # float32 [batch, width], in either precision
 OUTPUTS = ("logits", "label", "confidence")  # float32 [batch, classes], int32 and float32 [batch]
+UNKNOWN = "?"  # the label of input that is none of the classes; its confidence is 0
+_DRIFT = "drift_"
 TOLERANCE = {"fp32": 1e-4, "fp16": 1e-2}  # of logit_error
 
 
@@ -30,24 +36,32 @@ def logit_error(logits: NDArray[np.float32], reference: NDArray[np.float32]) -> 
 class ServedProfile:
     """The server's half of a profile: features = levels @ weight + bias.
 
-    A weight with one axis is the diagonal of that matrix.
+    A weight with one axis is the diagonal of that matrix. The last features are constants: they
+    bring the profile's threshold, temperature and classes to the graph that all profiles share.
     """
 
     name: str
     tag: int
     d: int
     bits: int
-    weight: NDArray[np.float32]  # [d, width], or [width] at 8 bits
+    weight: NDArray[np.float32]  # [d, width], or [d] at 8 bits
     bias: NDArray[np.float32]  # [width]
     selftest_payloads: NDArray[np.uint8]  # [k, payload_bytes], synthetic
     selftest_logits: NDArray[np.float32]  # [k, classes], by PyTorch
+    flashed_classes: int  # how many of the classes, from the first, its device exports can name
+    sends_events: bool = False  # so that its devices may be silent for long
+    drift_reference: DriftReference | None = None
+    calibration: Calibration = field(default_factory=Calibration)  # as the bias holds it
 
     @cached_property
     def payload_bytes(self) -> int:
         return packing.payload_bytes(self.d, self.bits)
 
-    def to_json(self) -> dict[str, str | int]:
-        return {"name": self.name, "tag": self.tag, "d": self.d, "bits": self.bits}
+    def to_json(self) -> dict[str, Any]:
+        names = ("name", "tag", "d", "bits", "flashed_classes", "sends_events")
+        return {name: getattr(self, name) for name in names} | {
+            "calibration": asdict(self.calibration)
+        }
 
     def payload_weight(self) -> NDArray[np.float32]:
         """The weight with a row for each byte of a payload or, below 8 bits, for each bit.
@@ -77,11 +91,13 @@ class ServerModel:
     width: int
     graphs: dict[str, bytes]  # the classifier in ONNX, by precision
     profiles: tuple[ServedProfile, ...]
+    classifier_id: str  # names the classifier in results
 
 
 def save_server_model(model: ServerModel, folder: Path) -> None:
     """Write into a staged folder. Of these files only the manifest depends on all the profiles."""
     manifest = {
+        "classifier": model.classifier_id,
         "width": model.width,
         "profiles": [profile.to_json() for profile in model.profiles],
         "classes": model.classes,
@@ -91,12 +107,14 @@ def save_server_model(model: ServerModel, folder: Path) -> None:
         (folder / GRAPHS[precision]).write_bytes(graph)
     (folder / PROFILES).mkdir()
     for profile in model.profiles:
+        drift: dict[str, Any] = {_DRIFT + k: v for k, v in (profile.drift_reference or {}).items()}
         np.savez(
             folder / PROFILES / f"{profile.name}.npz",
             weight=profile.weight,
             bias=profile.bias,
             selftest_payloads=profile.selftest_payloads,
             selftest_logits=profile.selftest_logits,
+            **drift,
         )
 
 
@@ -117,9 +135,18 @@ def load_server_model(folder: Path, precision: str = "fp32") -> ServerModel:
     storage.verify(folder, MANIFEST, GRAPHS[precision])
     names = [f"{PROFILES}/{fields['name']}.npz" for fields in manifest["profiles"]]
     storage.verify(folder, *names)
-    profiles = []
+    profiles, classes = [], tuple(manifest["classes"])
     for fields, name in zip(manifest["profiles"], names, strict=True):
-        with np.load(folder / name) as arrays:
-            profiles.append(ServedProfile(**fields, **arrays))
+        with np.load(folder / name) as file:
+            arrays = dict(file)
+        drift = {k.removeprefix(_DRIFT): arrays.pop(k) for k in [*arrays] if k.startswith(_DRIFT)}
+        fields = {"flashed_classes": len(classes), **fields}
+        fields["calibration"] = Calibration(**fields.get("calibration", {}))
+        profiles.append(ServedProfile(**fields, **arrays, drift_reference=drift or None))
     graphs = {precision: (folder / GRAPHS[precision]).read_bytes()}
-    return ServerModel(tuple(manifest["classes"]), manifest["width"], graphs, tuple(profiles))
+    name = manifest.get("classifier") or _digest(folder / GRAPHS["fp32"])  # version 1 has none
+    return ServerModel(classes, manifest["width"], graphs, tuple(profiles), name)
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:8]

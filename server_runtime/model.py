@@ -10,11 +10,18 @@ from numpy.typing import NDArray
 from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.packet import ANSWER
-from fewbytes.server_model import TOLERANCE, ServedProfile, load_server_model, logit_error
+from fewbytes.server_model import (
+    TOLERANCE,
+    ServedProfile,
+    ServerModel,
+    load_server_model,
+    logit_error,
+)
 from server_runtime.backends import BACKENDS, PRECISIONS, Backend, has_tensorrt, open_backend
 
 Groups = Sequence[tuple[ServedProfile, bytes]]  # each group's bytes are whole payloads
-_CERTAIN, _HALF = np.array(255, np.float32), np.array(0.5, np.float32)  # quicker than scalars
+_CERTAIN, _HALF, _UP = (np.array(x, np.float32) for x in (255, 0.5, 0.999))  # quicker than scalars
+_MANY_CLASSES = 500
 # OpenBLAS spreads a larger product over threads, which is five times slower on a busy machine.
 _ONE_THREAD_MULTIPLIES = 1 << 18
 
@@ -44,18 +51,18 @@ def _batches(groups: Groups, max_batch: int) -> Iterator[Groups]:
 class Model:
     """Its back end's buffers are reused, so only one thread may call it at a time."""
 
-    def __init__(
-        self, classes: tuple[str, ...], profiles: tuple[ServedProfile, ...], backend: Backend
-    ) -> None:
-        self.classes, self.profiles, self.backend = classes, profiles, backend
-        self.max_batch = len(backend.features)
-        self._transitions = {profile: _transition(profile) for profile in profiles}
+    def __init__(self, stored: ServerModel, backend: Backend) -> None:
+        self.classes, self.profiles, self.backend = stored.classes, stored.profiles, backend
+        self.classifier_id, self.max_batch = stored.classifier_id, len(backend.features)
+        self._transitions = {profile: _transition(profile) for profile in self.profiles}
+        # A graph of version 1 has no least confidence, so among many classes it could round to 0.
+        self._rounding = _HALF if len(self.classes) < _MANY_CLASSES else _UP
 
     def classify(self, groups: Groups) -> NDArray[np.void]:
-        """One packet.ANSWER for each payload, in order."""
+        """One packet.ANSWER for each payload, in order. Unknown input has the confidence 0."""
         if len(groups) == 1 and len(groups[0][1]) == groups[0][0].payload_bytes:
             self._run(groups)  # for one sample, numpy's calls would cost more than its arithmetic
-            level = int(self.backend.confidence.item(0) * 255 + 0.5)
+            level = int(self.backend.confidence.item(0) * 255 + self._rounding.item())
             return np.frombuffer(pack(">HB", self.backend.label.item(0), level), ANSWER)
         total = sum([len(payloads) // profile.payload_bytes for profile, payloads in groups])
         answers = np.empty(total, ANSWER)
@@ -64,7 +71,7 @@ class Model:
             samples = self._run(batch)
             start, end = end, end + samples
             label[start:end] = self.backend.label[:samples]
-            confidence[start:end] = self.backend.confidence[:samples] * _CERTAIN + _HALF
+            confidence[start:end] = self.backend.confidence[:samples] * _CERTAIN + self._rounding
         return answers
 
     def logits(self, groups: Groups) -> NDArray[np.float32]:
@@ -92,7 +99,8 @@ class Model:
             rows = features[row : row + samples]
             values = values.reshape(samples, len(weight))
             if weight.ndim == 1:
-                np.multiply(values, weight, rows)
+                np.multiply(values, weight, rows[:, : profile.d])
+                rows[:, profile.d :] = 0
             elif samples <= step:
                 values.dot(weight, rows)
             else:
@@ -115,11 +123,10 @@ class Model:
             logits = self.logits([(first, first.selftest_payloads[picks].tobytes())])
             if logit_error(logits, first.selftest_logits[picks]) > tolerance:
                 return False
-            odds = np.exp(logits - logits.max(axis=1, keepdims=True))  # 1 for each best class
-            is_label = np.arange(len(self.classes)) == backend.label[:batch, None]
-            if not np.array_equal(odds[is_label], np.ones(batch)):
+            nearest, confidence = first.calibration.answers(logits)
+            if not np.array_equal(backend.label[:batch], nearest):
                 return False
-            if not np.allclose(backend.confidence[:batch], 1 / odds.sum(axis=1), atol=1 / 255):
+            if not np.allclose(backend.confidence[:batch], confidence, atol=1 / 255):
                 return False
         return True
 
@@ -127,7 +134,7 @@ class Model:
 def _load(folder: Path, backend: str) -> Model:
     precision = PRECISIONS[backend]
     stored = load_server_model(folder, precision)
-    model = Model(stored.classes, stored.profiles, open_backend(backend, stored, folder))
+    model = Model(stored, open_backend(backend, stored, folder))
     if not model.passes_selftest(TOLERANCE[precision]):
         cure = "export it again" if backend == "onnxruntime" else "use --backend onnxruntime"
         raise UserError(f"{folder} failed its self-test on {backend}; {cure}.")

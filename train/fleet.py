@@ -1,5 +1,6 @@
 """A fleet in memory: one classifier and its profiles. Needs torch only to classify."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fewbytes.calibration import Answers, Calibration
 from fewbytes.encoder import RAW, Encoder, profile_name
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
+from fewbytes.server_model import UNKNOWN
 from train.model.architecture import ClassifierSpec
+from train.payloads import Payloads
 
 if TYPE_CHECKING:
     from torch import nn
@@ -42,9 +46,10 @@ class Metrics:
     """Measured on the fleet's test part."""
 
     test_samples: int
-    error_percent: float  # of the integer path
+    error_percent: float  # of the nearest class, on the integer path
     float_error_percent: float  # with W and z not rounded
     clipped_percent: float  # of the values that fell outside 0..255
+    unknown_percent: float = 0.0  # of the samples that are answered with ?
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +59,20 @@ class Profile:
     A weight with one axis is the diagonal of that matrix: raw samples reach a CNN that way.
     """
 
-    encoder: Encoder
+    encoder: Encoder  # its classes are the fleet's at the time of its training
     transition_weight: NDArray[np.float32]  # [d, width], or [width]
     transition_bias: NDArray[np.float32]  # [width]
     metrics: Metrics | None = None
     training: dict[str, Any] = field(default_factory=dict)  # how it was fitted
     test: Samples | None = None  # of a device that has data of its own
+    calibration: Calibration = field(default_factory=Calibration)
+    payloads: Payloads | None = None  # the first release kept none
+    first_metrics: Metrics | None = None  # if it has relearned since
+
+    @property
+    def flashed_metrics(self) -> Metrics | None:
+        """What its device exports record, which relearning must not change."""
+        return self.first_metrics if "relearned" in self.training else self.metrics
 
     @property
     def name(self) -> str:
@@ -144,6 +157,18 @@ class Fleet:
     def _listing(self) -> str:
         return ", ".join(f"{p.name} ({p.encoder.payload_bytes} bytes)" for p in self.profiles)
 
+    @property
+    def classifier_digest(self) -> str:
+        """Each stored profile records this: with any other classifier its labels would be wrong."""
+        digest = hashlib.sha256()
+        for name in sorted(self.classifier_weights):
+            digest.update(self.classifier_weights[name].tobytes())
+        return digest.hexdigest()
+
+    @property
+    def classifier_id(self) -> str:
+        return self.classifier_digest[:8]
+
     @cached_property
     def classifier(self) -> "nn.Module":
         """The classifier as a frozen torch module, from features [n, width] to logits."""
@@ -161,8 +186,18 @@ class Fleet:
         product = torch.mul if weight.ndim == 1 else torch.matmul
         return torch.cat([self.classifier(product(c, weight) + bias) for c in chunks]).numpy()
 
-    def predict(self, samples: ArrayLike, profile: str | None = None) -> NDArray[np.str_]:
-        """The class name of each raw sample, by the integer path of the named profile."""
+    def answers(self, profile: Profile, levels: NDArray[Any]) -> Answers:
+        """What a server answers to levels [n, d]."""
+        return profile.calibration.answers(self.logits(profile, levels))
+
+    def predict(
+        self, samples: ArrayLike, profile: str | None = None, *, nearest: bool = False
+    ) -> NDArray[np.str_]:
+        """The label of each raw sample, by the integer path of the named profile.
+
+        That is ? for an unknown sample, unless nearest asks for the likeliest class of every one.
+        """
         chosen = self.profile(profile)
-        labels = self.logits(chosen, chosen.encoder.levels(samples)).argmax(axis=1)
-        return np.asarray(np.array(self.classes)[labels])
+        answers = self.answers(chosen, chosen.encoder.levels(samples))
+        names = np.array(self.classes)[answers.nearest]
+        return np.asarray(names if nearest else np.where(answers.is_unknown, UNKNOWN, names))

@@ -26,7 +26,7 @@ def add_fitting_options(parser: argparse.ArgumentParser) -> None:
         "--max-flash",
         type=int,
         metavar="BYTES",
-        help="the most flash that a profile's weights and other constants may take on the device",
+        help="the most flash that a profile's constants may take on the device; W is pruned to fit",
     )
     add(
         "--effort",

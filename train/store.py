@@ -1,7 +1,6 @@
 """A fleet on disk. docs/reference.md describes the folder."""
 
 import fcntl
-import hashlib
 import os
 import threading
 from collections.abc import Iterator
@@ -16,17 +15,19 @@ from numpy.typing import NDArray
 from safetensors import numpy as safetensors
 
 from fewbytes import cli, storage
+from fewbytes.calibration import Calibration
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
 from fewbytes.projection import from_arrays
 from train.fleet import Fleet, Metrics, Profile, Samples
 from train.model.architecture import ClassifierSpec
+from train.payloads import Payloads
 
-VERSION = 1
+VERSION = 2
 DEFAULT_FLEET = Path("fleet")
 FLEET, CLASSIFIER, TEST = "fleet.json", "classifier.safetensors", "test.safetensors"
-PROFILE, WEIGHTS = "profile.json", "weights.safetensors"
+PROFILE, WEIGHTS, PAYLOADS = "profile.json", "weights.safetensors", "payloads.safetensors"
 PROFILES, RETIRED, DEVICE, SERVER = "profiles", "retired", "device", "server"
 REPORT, EARLIER = "report.html", "earlier"
 _STORED = (FLEET, CLASSIFIER, TEST, storage.CHECKSUMS, PROFILES, RETIRED)
@@ -56,14 +57,6 @@ def _read_test(folder: Path, fields: dict[str, Any]) -> Samples | None:
     storage.verify(folder, TEST)
     names = tuple(fields.get("test_group_names", ())) or None
     return Samples(**safetensors.load_file(folder / TEST), group_names=names)
-
-
-def _classifier_digest(fleet: Fleet) -> str:
-    """Each profile records this: with any other classifier its labels would be wrong."""
-    digest = hashlib.sha256()
-    for name in sorted(fleet.classifier_weights):
-        digest.update(fleet.classifier_weights[name].tobytes())
-    return digest.hexdigest()
 
 
 def require_writable(folder: Path, overwrite: bool) -> None:
@@ -159,7 +152,7 @@ def save_fleet(fleet: Fleet, folder: str | Path, *, overwrite: bool = False) -> 
 
 
 def _write_fleet(fleet: Fleet, stage: Path) -> None:
-    digest = _classifier_digest(fleet)
+    digest = fleet.classifier_digest
     fields = {
         "classifier": asdict(fleet.spec),
         "classifier_sha256": digest,
@@ -177,7 +170,7 @@ def _write_fleet(fleet: Fleet, stage: Path) -> None:
 
 def save_profile(profile: Profile, fleet: Fleet, folder: Path) -> None:
     """Add a profile that was trained for this fleet to its stored copy, touching nothing else."""
-    digest = _classifier_digest(fleet)
+    digest = fleet.classifier_digest
     if storage.read_json(folder / FLEET, "fleet", VERSION)["classifier_sha256"] != digest:
         raise UserError(f"{folder} was replaced while {profile.name} was trained; add it again.")
     _write_profile(profile, digest, folder)
@@ -196,6 +189,10 @@ def _write_profile(profile: Profile, digest: str, folder: Path) -> None:
             "bits": encoder.bits,
             "classifier_sha256": digest,
             "metrics": profile.metrics and asdict(profile.metrics),
+            "first_metrics": profile.first_metrics and asdict(profile.first_metrics),
+            "flashed_classes": len(encoder.classes),
+            "calibration": asdict(profile.calibration),
+            "has_payloads": profile.payloads is not None,
             **_test_fields(profile.test),
             "training": profile.training,
             "preparation": encoder.preparation.to_json() if profile.has_own_data else None,
@@ -208,6 +205,8 @@ def _write_profile(profile: Profile, digest: str, folder: Path) -> None:
         }
         _write_arrays(stage / WEIGHTS, arrays)
         _write_test(stage, profile.test)
+        if profile.payloads is not None:
+            _write_arrays(stage / PAYLOADS, profile.payloads.arrays(encoder.bits))
 
 
 def _preparation(fields: dict[str, Any], test: Samples | None) -> Preparation:
@@ -225,12 +224,22 @@ def _load_profile(
     if fields["preparation"]:
         preparation = _preparation(fields, test)
     projection = from_arrays(arrays, preparation.m)
-    encoder = Encoder(fields["name"], preparation, projection, fields["bits"], classes)
+    flashed = classes[: fields.get("flashed_classes")]
+    encoder = Encoder(fields["name"], preparation, projection, fields["bits"], flashed)
     if encoder.tag != fields["tag"] or digest != fields["classifier_sha256"]:
         raise UserError(f"{folder} belongs to another fleet; move it out of this one.")
-    metrics = fields["metrics"] and Metrics(**fields["metrics"])
+    payloads = None
+    if fields.get("has_payloads"):
+        storage.verify(folder, PAYLOADS)
+        stored = safetensors.load_file(folder / PAYLOADS)
+        payloads = Payloads.from_arrays(stored, encoder.d, encoder.bits)
+    metrics, first = (
+        Metrics(**own) if (own := fields.get(key)) else None for key in ("metrics", "first_metrics")
+    )
     weight, bias = arrays["transition_weight"], arrays["transition_bias"]
-    return Profile(encoder, weight, bias, metrics, fields["training"], test)
+    calibration = Calibration(**fields.get("calibration", {}))
+    training = fields["training"]
+    return Profile(encoder, weight, bias, metrics, training, test, calibration, payloads, first)
 
 
 def load_fleet(folder: str | Path = DEFAULT_FLEET) -> Fleet:

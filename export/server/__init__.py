@@ -6,6 +6,7 @@ import numpy as np
 
 from fewbytes import engines, storage
 from fewbytes.cli import note
+from fewbytes.drift import drift_reference
 from fewbytes.packing import pack
 from fewbytes.server_model import (
     GRAPHS,
@@ -16,6 +17,7 @@ from fewbytes.server_model import (
     served_tags,
 )
 from train.fleet import Fleet, Profile
+from train.payloads import Role
 
 TRITON = "triton"
 _SELFTEST_SAMPLES = 8
@@ -35,27 +37,33 @@ def _served_profile(fleet: Fleet, profile: Profile) -> ServedProfile:
     rng = np.random.default_rng(encoder.tag)
     z = rng.integers(0, 256, (_SELFTEST_SAMPLES, encoder.d), dtype=np.uint8)
     z[0], z[1] = 0, 255
+    weight, constants = profile.transition_weight, profile.calibration.constants(len(fleet.classes))
+    trained = profile.payloads and profile.payloads.having(Role.TRAINING)
     return ServedProfile(
         encoder.name,
         encoder.tag,
         encoder.d,
         encoder.bits,
-        profile.transition_weight,
-        profile.transition_bias,
+        weight if weight.ndim == 1 else np.pad(weight, ((0, 0), (0, len(constants)))),
+        np.concatenate([profile.transition_bias, constants]),
         pack(z, encoder.bits),
         fleet.logits(profile, z >> (8 - encoder.bits)),
+        len(encoder.classes),
+        encoder.preparation.trigger is not None,
+        drift_reference(trained.levels, trained.y) if trained else None,
+        profile.calibration,
     )
 
 
 def export_server(fleet: Fleet, out: str | Path, *, triton: bool = False) -> ServerModel:
     """Write the server's folder in one step. A Triton repository already there is renewed."""
-    from export.server.onnx_graph import classifier_graph
+    from export.server.onnx_graph import classifier_graph, input_width
     from export.server.triton import write_repository
 
     out = Path(out)
     graphs = {precision: classifier_graph(fleet, precision) for precision in GRAPHS}
     profiles = tuple(_served_profile(fleet, profile) for profile in fleet.profiles)
-    model = ServerModel(fleet.classes, fleet.spec.width, graphs, profiles)
+    model = ServerModel(fleet.classes, input_width(fleet), graphs, profiles, fleet.classifier_id)
     earlier = served_tags(out)
     with storage.staged_folder(out, MANIFEST) as stage:
         save_server_model(model, stage)

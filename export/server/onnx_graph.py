@@ -5,20 +5,22 @@ needs one more case in _layer. torch.onnx would take seconds and put paths in th
 """
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, load_from_string, numpy_helper
 from torch import fx, nn
 
-from fewbytes.server_model import INPUT, OUTPUTS, ServedProfile
+from fewbytes.calibration import LEAST_CONFIDENCE
+from fewbytes.server_model import INPUT, OUTPUTS, UNKNOWN, ServedProfile
 from train.fleet import Fleet
 from train.model.classifiers import FromMaps, ToMaps
 from train.rp_layers import to_plain
 
 OPSET = 20
-PAYLOAD = "payload"
+PAYLOAD, NAME = "payload", "name"
 _IR_VERSION = 9  # the oldest that has this opset
 _LEAVES = ToMaps, FromMaps, nn.Conv2d
 _FUNCTIONS: dict[Any, str] = {
@@ -107,26 +109,63 @@ def _trace(graph: _Graph, classifier: nn.Module, features: str, dtype: DTypeLike
     return values[last.args[0]]
 
 
+def _input_parts(fleet: Fleet) -> tuple[int, ...]:
+    """The sizes of the classifier's own features, and of Calibration.constants after them."""
+    return fleet.spec.width, fleet.spec.classes, 1, 1
+
+
+def input_width(fleet: Fleet) -> int:
+    return sum(_input_parts(fleet))
+
+
+def _answer(graph: _Graph, offsets: str, threshold: str, sharpness: str) -> None:
+    """Calibration.answers, from the logits to the other two outputs."""
+    logits, label, confidence = OUTPUTS
+    axes = graph.constant("class_axis", [1], np.int64)
+    taught = graph.node("Add", logits, offsets)
+    best = graph.node("ArgMax", taught, axis=1, keepdims=0)
+    graph.node("Cast", best, to=TensorProto.INT32, name=label)
+    shares = graph.node("Softmax", graph.node("Mul", taught, sharpness))
+    least = graph.constant("least_confidence", LEAST_CONFIDENCE, np.float32)
+    known = graph.node("Max", graph.node("ReduceMax", shares, axes), least)
+    is_unknown = graph.node("Less", graph.node("ReduceMax", taught, axes), threshold)
+    either = graph.node("Where", is_unknown, graph.constant("none", 0, np.float32), known)
+    graph.node("Squeeze", either, axes, name=confidence)
+
+
 def classifier_graph(fleet: Fleet, precision: str = "fp32") -> bytes:
-    """Features to logits, the best label and its probability. No profile has a part in it."""
+    """Features to logits, the nearest class and the confidence. No profile has a part in it."""
     graph, (logits, label, confidence) = _Graph(), OUTPUTS
+    features, *constants = parts = "own_features", "offsets", "threshold", "sharpness"
+    sizes = graph.constant("input_parts", _input_parts(fleet), np.int64)
+    graph.nodes.append(helper.make_node("Split", (INPUT, sizes), parts, "parts", axis=1))
     if precision == "fp16":
-        features = graph.node("Cast", INPUT, to=TensorProto.FLOAT16)
+        features = graph.node("Cast", features, to=TensorProto.FLOAT16)
         half = _trace(graph, fleet.classifier, features, np.float16)
         graph.node("Cast", half, to=TensorProto.FLOAT, name=logits)
     else:
-        graph.node("Identity", _trace(graph, fleet.classifier, INPUT, np.float32), name=logits)
-    best = graph.node("ArgMax", logits, axis=1, keepdims=0)
-    graph.node("Cast", best, to=TensorProto.INT32, name=label)
-    axes = graph.constant("class_axis", [1], np.int64)
-    graph.node("ReduceMax", graph.node("Softmax", logits), axes, keepdims=0, name=confidence)
+        graph.node("Identity", _trace(graph, fleet.classifier, features, np.float32), name=logits)
+    _answer(graph, *constants)
     return graph.serialised(
         "classifier",
-        _batched(INPUT, TensorProto.FLOAT, fleet.spec.width),
+        _batched(INPUT, TensorProto.FLOAT, input_width(fleet)),
         _batched(logits, TensorProto.FLOAT, len(fleet.classes)),
         _batched(label, TensorProto.INT32),
         _batched(confidence, TensorProto.FLOAT),
     )
+
+
+def with_names(classifier: bytes, classes: Sequence[str]) -> bytes:
+    """The classifier's graph with one more output: each label as text, which is ? if unknown."""
+    model, graph, (_, label, confidence) = load_from_string(classifier), _Graph(), OUTPUTS
+    is_known = graph.node("Greater", confidence, "none", name="is_known")
+    last = graph.constant("unknown_label", len(classes), np.int32)
+    names = graph.constant("names", [*classes, UNKNOWN], object)
+    graph.node("Gather", names, graph.node("Where", is_known, label, last, name="at"), name=NAME)
+    model.graph.node.extend(graph.nodes)
+    model.graph.initializer.extend(graph.constants)
+    model.graph.output.append(_batched(NAME, TensorProto.STRING))
+    return bytes(model.SerializeToString(deterministic=True))
 
 
 def transition_graph(profile: ServedProfile) -> bytes:
@@ -142,7 +181,9 @@ def transition_graph(profile: ServedProfile) -> bytes:
     weight = graph.constant("weight", profile.payload_weight(), np.float32)
     bias = graph.constant("bias", profile.bias, np.float32)
     if profile.weight.ndim == 1:
-        graph.node("Add", graph.node("Mul", values, weight), bias, name=INPUT)
+        pads = graph.constant("pads", (0, 0, 0, len(profile.bias) - profile.d), np.int64)
+        padded = graph.node("Pad", graph.node("Mul", values, weight), pads)
+        graph.node("Add", padded, bias, name=INPUT)
     else:
         graph.node("Gemm", values, weight, bias, name=INPUT)
     return graph.serialised(

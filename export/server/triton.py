@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from export.server.onnx_graph import PAYLOAD, transition_graph
+from export.server.onnx_graph import NAME, PAYLOAD, transition_graph, with_names
 from fewbytes.packet import MAX_PACKET_SAMPLES
 from fewbytes.server_model import INPUT, OUTPUTS, ServedProfile, ServerModel
 
@@ -24,6 +24,7 @@ def _outputs(classes: int, scalar: str = "") -> list[str]:
         _tensor("output", logits, "FP32", classes),
         _tensor("output", label, "INT32", 1, scalar),
         _tensor("output", confidence, "FP32", 1, scalar),
+        _tensor("output", NAME, "STRING", 1, scalar),
     ]
 
 
@@ -57,7 +58,7 @@ def _write_model(folder: Path, graph: bytes | None, *config: str) -> None:
 def write_repository(model: ServerModel, folder: Path) -> None:
     _write_model(
         folder / _CLASSIFIER,
-        model.graphs["fp32"],
+        with_names(model.graphs["fp32"], model.classes),
         _tensor("input", INPUT, "FP32", model.width),
         # Triton has no tensor without dimensions, so it is told that the graph's has none.
         *_outputs(len(model.classes), scalar="reshape { shape: [] } "),
@@ -82,6 +83,6 @@ def write_repository(model: ServerModel, folder: Path) -> None:
             *_outputs(len(model.classes)),
             "ensemble_scheduling {",
             *_step(f"{name}-transition", PAYLOAD, INPUT),
-            *_step(_CLASSIFIER, INPUT, *OUTPUTS),
+            *_step(_CLASSIFIER, INPUT, *OUTPUTS, NAME),
             "}",
         )

@@ -69,7 +69,7 @@ def test_the_graph_is_valid_opset_20_with_a_dynamic_batch(fleet, tmp_path, preci
     assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 20)]
     for tensor in (*model.graph.input, *model.graph.output):
         assert tensor.type.tensor_type.shape.dim[0].dim_param == "batch"
-    kinds = {tensor.data_type for tensor in model.graph.initializer if tensor.name != "class_axis"}
+    kinds = {tensor.data_type for tensor in model.graph.initializer if "." in tensor.name}
     assert kinds == {onnx.TensorProto.FLOAT16 if precision == "fp16" else onnx.TensorProto.FLOAT}
 
 
@@ -150,7 +150,7 @@ def test_each_classifier_gives_pytorchs_logits_on_onnxruntime(tmp_path, spec):
     stored = export_server(fleet, tmp_path / "out")
     for precision, graph in stored.graphs.items():
         backend = OnnxBackend(graph, stored.width, spec.classes)
-        assert Model(stored.classes, stored.profiles, backend).passes_selftest(TOLERANCE[precision])
+        assert Model(stored, backend).passes_selftest(TOLERANCE[precision])
 
 
 def test_an_export_names_the_tags_that_it_ends(fleet, tmp_path, capsys):
@@ -242,6 +242,7 @@ def test_the_triton_repository_fits_the_schema_and_gives_pytorchs_logits(
     assert len(configs) == 1 + 2 * len(model.profiles)
     assert all(config.name == name for name, config in configs.items())
     dtypes = {"TYPE_FP32": np.float32, "TYPE_INT32": np.int32, "TYPE_UINT8": np.uint8}
+    dtypes["TYPE_STRING"] = object
 
     def infer(config, inputs):
         """Follows the configs as Triton would, holding each tensor to its declaration."""

@@ -41,7 +41,7 @@ def served(request, export):
 
 def on_onnxruntime(stored, graph):
     backend = OnnxBackend(graph, stored.width, len(stored.classes))
-    return Model(stored.classes, stored.profiles, backend)
+    return Model(stored, backend)
 
 
 def mixed_batch(fleet, model, samples):

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fewbytes.errors import UserError
 from fewbytes.files.lines import is_number, to_number
+from fewbytes.server_model import UNKNOWN
 from train.fleet import class_numbers
 
 MAX_CLASSES = 4096
@@ -106,6 +107,11 @@ class Labels:
         for name in filter(_is_garbled, self.names):
             raise UserError(
                 f"The class name {name!a} is not UTF-8 text; rename its folder or label."
+            )
+        if UNKNOWN in self.names:
+            raise UserError(
+                f"A class cannot be named {UNKNOWN}, which is the answer to unknown input; "
+                "rename it, or drop those samples if they have no label."
             )
         return in_order({_composed(name): name for name in reversed(self.names)}.values())
 

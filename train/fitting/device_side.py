@@ -11,6 +11,7 @@ from fewbytes.projection import Identity, Projection
 from train.fitting.augmentation import Batches, Epochs
 from train.fitting.initialisation import initial_projections
 from train.fitting.optimiser import Adam
+from train.fitting.pruning import Pruner
 from train.fitting.schedule import Schedule
 from train.fitting.torch_setup import seed_torch
 from train.fitting.training_set import Plan, TrainingSet
@@ -62,6 +63,7 @@ class DeviceSide:
         # z is normalised, so only the angle that a step turns a row through matters.
         rate = min(0.03, 0.5 / statistics.m**0.5) * (1 if recipe.start == "random" else 0.05)
         self._adam = Adam(([self.projections.rows], rate))
+        self._pruner = Pruner(self.projections, self._batches, schedule, seed)
 
     def project_batch(self, step: int) -> tuple[list[Tensor], Tensor]:
         seed_torch(self._seed + 1 + step, self.statistics.x.device)
@@ -70,6 +72,7 @@ class DeviceSide:
 
     def update(self, step: int) -> None:
         self._adam.advance(self._schedule.progress(step))
+        self._pruner.advance(step)
 
     def state_dict(self) -> dict[str, Any]:
         return {"projections": self.projections.state_dict(), "adam": self._adam.state_dict()}

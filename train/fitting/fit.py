@@ -120,7 +120,7 @@ def _head_start(
     steps = _HEAD_START * schedule.steps * schedule.batch // normal.batch
     short = replace(normal, steps=max(1, min(steps, normal.steps)))
     trained, _ = train_with_own_mlp(samples, plan, short, seed, progress=progress)
-    device.projections.rows.data.copy_(nn.functional.normalize(trained.projections.rows.detach()))
+    device.projections.start_from(trained.projections)
 
 
 def _cnn_transitions(device: DeviceSide, plan: Plan) -> list[nn.Module]:
