@@ -33,6 +33,7 @@ class Request:
     choices: Sequence[Choices]  # for each profile, the sizes that the search may pick from
     test: Samples | None  # raw; it is scored at the end, and nothing else sees it
     folds: Sequence[Fold] | None = None  # for the search, if it may not draw its own
+    raw: Samples | None = None  # the training samples before their preparation, to make junk from
 
     def digest(self, settings: Settings) -> str:
         """Differs between any two jobs that must not share a checkpoint."""
@@ -116,4 +117,4 @@ def new_request(
         samples = training_set(name, data, plain, settings)
     if progress and (folds is not None or samples.preparation.front_ends):
         note(_describe(samples.preparation))
-    return Request(samples, sizing(samples.preparation), data.test, folds)
+    return Request(samples, sizing(samples.preparation), data.test, folds, data.train)
