@@ -28,6 +28,6 @@ def export_device(
         Path(out),
         target=target,
         c_name=c_name,
-        metrics=profile.metrics,
+        metrics=profile.flashed_metrics,
         max_flash=profile.training.get("max_flash"),
     )
