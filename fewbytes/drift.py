@@ -22,7 +22,7 @@ _CLASS_CLUSTERS, _CLASS_CLUSTERS_IN_ALL, _JUNK_CLUSTERS = 4, 64, 32
 _LEVEL_VARIANCE = 1 / 24  # added, since a level may never vary within a class
 _SHARED_VARIANCE = 0.1  # a cluster's variance takes this much from the pooled one
 _JUNK_LIKE_SHARE = 0.03  # of the training payloads, at most
-_FAR = 2  # times the squared distance within which 99% of them lie
+_FAR = 1.5  # times the squared distance within which 99% of them lie
 _ONE_THREAD_MULTIPLIES = 1 << 18  # OpenBLAS would wake its threads for more
 
 
