@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import numpy as np
@@ -18,12 +18,12 @@ from server_runtime.page.record import Record
 
 PAGE_ROWS = 40
 _COLOURS = 10  # in page.css
-_LEGEND_LABELS, _SUGGESTED_LABELS = 12, 200
+_SUGGESTED_LABELS = 200
 _WHOLE_BARS = [f"M{x} 0h1v10h-1z" for x in range(BARS)]
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(NamedTuple):
+    number: int  # the record's
     name: str
     colour: int
 
@@ -54,7 +54,7 @@ class Device:
 
 
 def _label(record: Record, number: int) -> Label:
-    return Label(record.labels[number], (number - 1) % _COLOURS)
+    return Label(number, record.labels[number], (number - 1) % _COLOURS)
 
 
 def _strips(record: Record, span: str, slots: Array) -> list[Strip]:
@@ -79,8 +79,7 @@ def _legend(strips: list[Strip]) -> list[Label]:
     for strip in strips:
         for label, path in strip.labels:
             sizes[label] += len(path)
-    shown = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_LEGEND_LABELS]
-    return sorted(shown, key=lambda label: label.colour)
+    return sorted(sorted(sizes, key=sizes.__getitem__, reverse=True)[:_COLOURS])
 
 
 def _devices(record: Record, slots: Array, now: float) -> list[Device]:
