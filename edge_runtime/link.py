@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -18,8 +18,13 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 15.0
 
 
 class Connection(Protocol):
-    def exchange(self, packets: Mapping[int, bytes]) -> Iterator[tuple[int, Reply]]:
-        """Send the first packet at least, and yield the replies. All keys are sequence numbers."""
+    def exchange(
+        self, packets: Mapping[int, bytes], ages: Mapping[int, int]
+    ) -> Iterator[tuple[int, Reply]]:
+        """Send the first packet at least, and yield the replies. All keys are sequence numbers.
+
+        ages has the whole seconds since the samples were read, for packets that have waited.
+        """
 
     def close(self) -> None: ...
 
@@ -53,20 +58,26 @@ class Link(AbstractContextManager["Link"]):
         self._has_worked = False
 
     def deliver(
-        self, packets: Mapping[int, bytes], persist: Callable[[float], bool] | None = None
+        self,
+        packets: Mapping[int, bytes],
+        persist: Callable[[float], bool] | None = None,
+        ages_s: Callable[[Collection[int]], Mapping[int, float]] | None = None,
     ) -> dict[int, Reply]:
         """Each packet's reply, or refusal, under its sequence number.
 
         persist(seconds of outage) says whether to try again. With none, a server that has never
-        answered is an error at once, and one that has gets patience_s to come back.
+        answered is an error at once, and one that has gets patience_s to come back. ages_s says how
+        long ago the samples of some packets were read; with none, they were read just now.
         """
         replies: dict[int, Reply] = {}
         down_since: float | None = None
-        pause_s = _FIRST_PAUSE_S
+        pause_s, begun = _FIRST_PAUSE_S, time.monotonic()
         while waiting := {n: body for n, body in packets.items() if n not in replies}:
             was_open = self._connection is not None
+            waits = ages_s(waiting) if ages_s else dict.fromkeys(waiting, time.monotonic() - begun)
+            ages = {n: min(round(age), packet.MAX_AGE_S) for n, age in waits.items() if age >= 1}
             try:
-                self._try(waiting, replies)
+                self._try(waiting, ages, replies)
             except LinkError as error:
                 if was_open and self._connection is None:
                     continue  # servers close idle connections, which is no outage
@@ -87,11 +98,13 @@ class Link(AbstractContextManager["Link"]):
     def _is_patient(self, outage_s: float) -> bool:
         return self._has_worked and outage_s < self.patience_s
 
-    def _try(self, packets: Mapping[int, bytes], replies: dict[int, Reply]) -> None:
+    def _try(
+        self, packets: Mapping[int, bytes], ages: Mapping[int, int], replies: dict[int, Reply]
+    ) -> None:
         is_overloaded = False
         try:
             self._connection = self._connection or self._connect(self.endpoint)
-            for sequence, reply in self._connection.exchange(packets):
+            for sequence, reply in self._connection.exchange(packets, ages):
                 self._has_worked = True
                 if reply.status == Status.OVERLOADED:
                     is_overloaded = True

@@ -67,8 +67,10 @@ class MqttConnection:
         self._quota = getattr(told, "ReceiveMaximum", _NO_MAXIMUM)
         self._events.put(("connection", reason))
 
-    def exchange(self, packets: Mapping[int, bytes]) -> Iterator[tuple[int, Reply]]:
-        unsent = deque(packets.items())
+    def exchange(
+        self, packets: Mapping[int, bytes], ages: Mapping[int, int]
+    ) -> Iterator[tuple[int, Reply]]:
+        unsent = deque((sequence, body, ages.get(sequence)) for sequence, body in packets.items())
         waiting, since = {str(sequence) for sequence in packets}, time.monotonic()
         while waiting:
             while unsent and self._quota:
@@ -83,9 +85,10 @@ class MqttConnection:
                 yield int(number), packet.parse_reply(message.payload)
                 since = time.monotonic()
 
-    def _publish(self, sequence: int, body: bytes) -> None:
+    def _publish(self, sequence: int, body: bytes, age: int | None) -> None:
         properties = Properties(PacketTypes.PUBLISH)
-        properties.UserProperty = ("sequence", str(sequence))
+        stated = [("sequence", str(sequence)), ("names", "1")]
+        properties.UserProperty = [*stated, ("age", str(age))] if age else stated
         self._client.publish(self._up, body, qos=1, properties=properties)
         self._quota -= 1
 

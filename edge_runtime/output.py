@@ -1,26 +1,33 @@
 """Answers as text."""
 
 import json
+import sys
 from collections.abc import Iterable
-from functools import cache
+from functools import lru_cache
 
+from edge_runtime.client import Result
 from edge_runtime.pipeline import Answered
 from fewbytes.cli import note
 
 
-@cache
-def _lines(classes: tuple[str, ...]) -> list[str]:
-    """Each name on exactly one line, whatever it holds."""
-    return [f"{name if name.splitlines() == [name] else json.dumps(name)}\n" for name in classes]
+@lru_cache(1 << 12)
+def _line(name: str) -> str:
+    """Exactly one line, whatever the name holds."""
+    return f"{name if name.splitlines() == [name] else json.dumps(name)}\n"
 
 
-def _records(result: Answered) -> str:
-    entry, source = result.entry, json.dumps(result.entry.source)
+@lru_cache(1 << 12)
+def _members(result: Result) -> str:
+    label, nearest = json.dumps(result.label), json.dumps(result.nearest)
+    return f'"label": {label}, "confidence": {result.confidence:.3f}, "nearest": {nearest}'
+
+
+def _records(answered: Answered) -> str:
+    entry, source = answered.entry, json.dumps(answered.entry.source)
     return "".join(
         f'{{"source": {source}, "index": {entry.first + sample}, "sequence": {entry.sequence}, '
-        f'"sample": {sample}, "label": {json.dumps(result.classes[label])}, '
-        f'"confidence": {confidence / 255:.3f}}}\n'
-        for sample, (label, confidence) in enumerate(result.answers.tolist())
+        f'"sample": {sample}, {_members(result)}}}\n'
+        for sample, result in enumerate(answered.answers.results)
     )
 
 
@@ -35,8 +42,7 @@ def _this_run(results: Iterable[Answered]) -> Iterable[Answered]:
 
 def print_labels(results: Iterable[Answered]) -> None:
     for result in _this_run(results):
-        lines = map(_lines(result.classes).__getitem__, result.answers["label"].tolist())
-        print("".join(lines), end="", flush=True)
+        print("".join(map(_line, result.answers.labels)), end="", flush=True)
 
 
 def print_records(results: Iterable[Answered]) -> None:
@@ -45,7 +51,10 @@ def print_records(results: Iterable[Answered]) -> None:
 
 
 def print_object(results: Iterable[Answered], fields: dict[str, str]) -> None:
-    labels: list[str] = []
+    labels, members = list[str](), list[str]()
     for result in _this_run(results):
-        labels += map(result.classes.__getitem__, result.answers["label"].tolist())
-    print(json.dumps({**fields, "labels": labels}), flush=True)
+        labels += result.answers.labels
+        members += map(_members, result.answers.results)
+    print(json.dumps({**fields, "labels": labels})[:-1], end=', "results": [')
+    sys.stdout.writelines(f"{', ' if n else ''}{{{text}}}" for n, text in enumerate(members))
+    print("]}", flush=True)

@@ -5,10 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from edge_runtime.client import checked_answers
+from edge_runtime.client import Answers, checked_answers
 from edge_runtime.inputs import Block
 from edge_runtime.link import Link
 from edge_runtime.projector import Projector
@@ -29,8 +26,7 @@ class Answered:
     """One packet's answers."""
 
     entry: Entry
-    answers: NDArray[np.void]  # of dtype packet.ANSWER
-    classes: tuple[str, ...]
+    answers: Answers
     is_left_over: bool  # accepted by an earlier run
 
 
@@ -110,7 +106,7 @@ def forward(
             if not window:
                 break
             packets = {entry.sequence: entry.body for entry in window}
-            replies = link.deliver(packets, persist if spool.folder else None)
+            replies = link.deliver(packets, persist if spool.folder else None, spool.ages_s)
             done = []
             for entry in window:
                 reply, classes = replies[entry.sequence], spool.classes(entry.tag)
@@ -120,8 +116,8 @@ def forward(
                         stale.add(entry.tag)
                         note(_STALE.format(tag=entry.tag, folder=spool.folder))
                     continue
-                answers = checked_answers(reply, entry.count, len(classes))
-                yield Answered(entry, answers, classes, is_left_over)
+                answers = checked_answers(reply, entry.count, classes)
+                yield Answered(entry, answers, is_left_over)
                 done.append(entry)
             with intake.changed:
                 spool.remove(done)

@@ -4,6 +4,7 @@ import json
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -33,8 +34,18 @@ CREATE TABLE IF NOT EXISTS packets (
 CREATE TABLE IF NOT EXISTS classes (tag INTEGER PRIMARY KEY, names TEXT);
 CREATE TABLE IF NOT EXISTS bookmarks (name BLOB PRIMARY KEY, accepted INTEGER) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS cursors (key BLOB PRIMARY KEY, state TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS times (sequence INTEGER PRIMARY KEY, accepted_ms INTEGER);
+CREATE TRIGGER IF NOT EXISTS forget_time AFTER DELETE ON packets
+    BEGIN DELETE FROM times WHERE sequence = old.sequence; END;
 PRAGMA user_version = {_VERSION};
 """
+_CLOCK_STEP_MS = 1000
+
+
+def _booted_ms() -> int:
+    """When the machine started, by its clock of the day. This moves only if that clock is set."""
+    uptime = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # which counts sleep too
+    return round(1000 * (time.time() - time.clock_gettime(uptime)))
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,7 @@ class Spool(AbstractContextManager["Spool"]):
         self, folder: Path | None, limit_mb: float = SPOOL_MB, wait_s: float = 0.5
     ) -> None:
         self.folder, self.limit_mb = folder, limit_mb
-        self._lock = threading.Lock()
+        self._lock, self._booted_ms = threading.Lock(), _booted_ms()
         if folder:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (folder / DATABASE).touch(mode=0o600)
@@ -128,6 +139,7 @@ class Spool(AbstractContextManager["Spool"]):
         """Accept all of these, with their cursors, or none."""
         with self._transaction() as database:
             database.execute("PRAGMA synchronous = FULL")
+            now_ms = self._now_ms()
             for part in parts:
                 encoder, first, source = part.encoder, part.first, os.fsencode(part.source)
                 if self._classes.get(encoder.tag) != encoder.classes:
@@ -137,10 +149,29 @@ class Spool(AbstractContextManager["Spool"]):
                     body = build_packet(encoder.tag, self._next_sequence, run.tobytes())
                     entry = (self._next_sequence, body, source, first, len(run))
                     database.execute("INSERT INTO packets VALUES (?, ?, ?, ?, ?)", entry)
+                    database.execute("REPLACE INTO times VALUES (?, ?)", (entry[0], now_ms))
                     self._next_sequence += 1
                     first += len(run)
                 if part.cursor:
                     self._set_cursor(*part.cursor)
+
+    def _now_ms(self) -> int:
+        """The time of day. If the clock has been set, this run's earlier times move with it.
+
+        A board with no battery learns the time only when its link comes up.
+        """
+        if abs(step_ms := _booted_ms() - self._booted_ms) >= _CLOCK_STEP_MS:
+            change = "UPDATE times SET accepted_ms = accepted_ms + ? WHERE sequence >= ?"
+            self._database.execute(change, (step_ms, self.first_sequence))
+            self._booted_ms += step_ms
+        return round(1000 * time.time())
+
+    def ages_s(self, sequences: Collection[int]) -> dict[int, float]:
+        """How long ago each of these packets was accepted. The first release did not note it."""
+        with self._transaction() as database:
+            now_ms, query = self._now_ms(), "SELECT * FROM times WHERE sequence BETWEEN ? AND ?"
+            rows = database.execute(query, (min(sequences), max(sequences)))
+            return {n: (now_ms - accepted_ms) / 1000 for n, accepted_ms in rows if n in sequences}
 
     def _set_classes(self, tag: int, classes: tuple[str, ...]) -> None:
         self._database.execute("REPLACE INTO classes VALUES (?, ?)", (tag, json.dumps(classes)))

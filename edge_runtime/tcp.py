@@ -25,18 +25,30 @@ class TcpConnection:
         if context:
             self._socket = context.wrap_socket(self._socket, server_hostname=address.host)
 
-    def exchange(self, packets: Mapping[int, bytes]) -> Iterator[tuple[int, Reply]]:
+    def exchange(
+        self, packets: Mapping[int, bytes], ages: Mapping[int, int]
+    ) -> Iterator[tuple[int, Reply]]:
         """Sends the packets up to the first gap in their numbers, which needs a new hello."""
         first = end = next(iter(packets))
-        if first != self._expected:
-            self._greet(first)
-        frames = bytearray()
         while end in packets:
-            frames += packet.frame(packets[end])
             end += 1
-        self._socket.sendall(frames)
+        hello = b""
+        if first != self._expected or ages:
+            while len(hello := self._hello(first, end, ages)) > packet.MAX_HELLO_BYTES:
+                if end == first + 1:
+                    break
+                end = (first + end) // 2
+            hello = packet.frame(hello)
+        if self._expected is None:  # a server that refuses it hangs up, so nothing may follow yet
+            self._socket.sendall(hello)
+            self._require_welcome(hello)
+            hello = b""
+        frames = b"".join([packet.frame(packets[sequence]) for sequence in range(first, end)])
+        self._socket.sendall(hello + frames)
         self.sent_bytes += len(frames)
         self._expected = end
+        if hello:
+            self._require_welcome(hello)
         for sequence in range(first, end):
             message, size = self._receive()
             self.received_bytes += size
@@ -47,10 +59,13 @@ class TcpConnection:
                 self.server_ns = packet.parse_timing(self._receive()[0])
             yield sequence, reply
 
-    def _greet(self, sequence: int) -> None:
+    def _hello(self, first: int, end: int, ages: Mapping[int, int]) -> bytes:
         device, token = self._endpoint.device, self._endpoint.token
-        hello = packet.frame(packet.build_hello(device, token, sequence, timing=self._timing))
-        self._socket.sendall(hello)
+        told = [ages.get(sequence, 0) for sequence in range(first, end)] if ages else []
+        return packet.build_hello(device, token, first, timing=self._timing, names=True, ages=told)
+
+    def _require_welcome(self, hello: bytes) -> None:
+        device, token = self._endpoint.device, self._endpoint.token
         message, size = self._receive()
         self.hello_bytes += len(hello) + size
         status = packet.parse_reply(message).status

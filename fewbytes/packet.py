@@ -2,14 +2,16 @@
 
 packet = tag (3 bytes, big-endian) | sequence (1 byte, wraps) | one or more payloads
 reply  = status (1 byte) | sequence (1 byte) | for each payload: label (2 bytes, big-endian) and
-         confidence (1 byte, 255 is certain)
+         confidence (1 byte, 255 is certain and 0 is unknown)
 frame  = length (LEB128, 1 to 3 bytes) | packet or reply
 
-No profile has tag 0: that packet is a hello, whose body is a JSON object.
+No profile has tag 0: that packet is a hello, whose body is a JSON object. A device that takes names
+may get, for OK, 6 | sequence | length (2 bytes) | JSON object of names by label | the answers.
 """
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
@@ -26,7 +28,10 @@ MAX_CLASSES = 65535
 MAX_HELLO_BYTES = 1024
 MAX_DEVICE_CHARACTERS = 128
 MAX_SEQUENCE = 2**63 - 1
+MAX_AGE_S = 10**9 - 1
 ANSWER = np.dtype([("label", ">u2"), ("confidence", "u1")])
+_HELLO_DEFAULTS = {"token": "", "sequence": 0, "timing": False, "names": False, "ages": []}
+_NAMED = 6  # in the status's place
 _SHORT_LENGTHS = [bytes((size,)) for size in range(0x80)]
 
 
@@ -67,6 +72,7 @@ class Reply:
     status: Status
     sequence: int
     answers: NDArray[np.void]  # of dtype ANSWER; empty unless a packet was classified
+    names: Mapping[int, str] = field(default_factory=dict)  # of labels beyond the device's own
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,8 @@ class Hello:
     token: str
     sequence: int
     timing: bool
+    names: bool = False
+    ages: tuple[int, ...] = ()
 
 
 def max_samples(payload_bytes: int) -> int:
@@ -92,14 +100,23 @@ def parse_header(packet: bytes) -> tuple[int, int]:
 
 
 def build_hello(
-    device: str, token: str | None = None, sequence: int = 0, *, timing: bool = False
+    device: str,
+    token: str | None = None,
+    sequence: int = 0,
+    *,
+    timing: bool = False,
+    names: bool = False,
+    ages: Sequence[int] = (),
 ) -> bytes:
     """Names the device and gives, unwrapped, the sequence number of the packet that follows.
 
     With timing, the server follows the reply to each later packet with a frame for parse_timing.
+    With names, it may send labels that it learned after flashing. Ages are how many seconds ago
+    the samples of each of the next packets were read.
     """
     body: dict[str, object] = {"device": require_device_name(device), "sequence": sequence}
-    body |= ({"token": token} if token else {}) | ({"timing": True} if timing else {})
+    options = {"token": token, "timing": timing, "names": names, "ages": ages}
+    body |= {key: value for key, value in options.items() if value}
     text = json.dumps(body, separators=(",", ":"), ensure_ascii=False)
     return build_packet(HELLO_TAG, 0, text.encode())
 
@@ -109,14 +126,27 @@ def parse_hello(packet: bytes) -> Hello | None:
     if len(packet) > MAX_HELLO_BYTES:
         return None
     try:
-        body = {"token": "", "sequence": 0, "timing": False} | json.loads(packet[HEADER_BYTES:])
+        body = _HELLO_DEFAULTS | json.loads(packet[HEADER_BYTES:])
     except (ValueError, TypeError, RecursionError):
         return None
     match body:
-        case {"device": str(device), "token": str(token), "sequence": int(n), "timing": bool(t)}:
+        case {
+            "device": str(device),
+            "token": str(token),
+            "sequence": int(n),
+            "timing": bool(timing),
+            "names": bool(names),
+            "ages": list(ages),
+        } if all(isinstance(age, int) and 0 <= age <= MAX_AGE_S for age in ages):
             if is_device_name(device) and token.isprintable() and 0 <= n <= MAX_SEQUENCE:
-                return Hello(device, token, int(n), t)
+                return Hello(device, token, int(n), timing, names, tuple(ages))
     return None
+
+
+def parse_count(text: str, most: int) -> int | None:
+    """A sequence number or an age from its decimal digits; None if it is none, or too large."""
+    is_number = text.isascii() and text.isdigit() and len(text) < 20
+    return number if is_number and (number := int(text)) <= most else None
 
 
 def is_device_name(name: str) -> bool:
@@ -150,10 +180,22 @@ def build_reply(status: Status, sequence: int, answers: bytes = b"") -> bytes:
     return bytes((status, sequence & 0xFF)) + answers
 
 
+def with_names(reply: bytes, names: Mapping[int, str]) -> bytes:
+    """An OK reply with the names of some labels, or the same reply if they cannot fit a frame."""
+    text = json.dumps(names, separators=(",", ":")).encode()
+    if len(reply) + 2 + len(text) > MAX_PACKET_BYTES:
+        return reply
+    return bytes((_NAMED, reply[1])) + len(text).to_bytes(2, "big") + text + reply[2:]
+
+
 def parse_reply(reply: bytes) -> Reply:
     try:
-        return Reply(Status(reply[0]), reply[1], np.frombuffer(reply, ANSWER, offset=2))
-    except (IndexError, ValueError):
+        if reply[0] != _NAMED:
+            return Reply(Status(reply[0]), reply[1], np.frombuffer(reply, ANSWER, offset=2))
+        end = 4 + int.from_bytes(reply[2:4], "big")
+        names = {int(label): str(name) for label, name in json.loads(reply[4:end]).items()}
+        return Reply(Status.OK, reply[1], np.frombuffer(reply, ANSWER, offset=end), names)
+    except (IndexError, ValueError, AttributeError, RecursionError):
         raise FrameError("The answer is not a fewbytes reply; check the server's URL.") from None
 
 

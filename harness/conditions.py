@@ -161,7 +161,7 @@ def errors_under_conditions(
             x, untriggered = _changed_bytes(signals, condition, preparation, seed)
             for profile in own:
                 levels = profile.encoder.projection(x) >> (8 - profile.encoder.bits)
-                wrong = int(np.sum(fleet.logits(profile, levels).argmax(axis=1) != y))
+                wrong = int(np.sum(fleet.answers(profile, levels).nearest != y))
                 counts = len(y), wrong, 100 * wrong / len(y), untriggered
                 result = ConditionResult(condition.name, condition.title, *counts)
                 results.setdefault(profile.name, []).append(result)

@@ -22,6 +22,7 @@ from export.device.targets import TARGETS
 from export.server import export_server
 from fewbytes.preparation import Preparation
 from harness.conditions import ConditionResult, errors_under_conditions
+from harness.junk import junk_results
 from harness.radios import Radio
 from harness.results import GroupResult, Latency, Measurement, ProfileResult, Stage
 from harness.samples import load_tests, share_tests
@@ -52,39 +53,45 @@ def _connected(url: str, projector: Projector, *, timing: bool) -> tuple[Client,
 
 def _one_by_one(
     client: Client, connection: TcpConnection, test: Samples, rows: NDArray[Any], limit_s: float
-) -> NDArray[np.int64]:
-    """[n, 4] for the first n rows: the label, and nanoseconds of projection, link and server."""
-    timings, deadline = [], time.perf_counter() + limit_s
+) -> tuple[NDArray[np.int64], NDArray[np.void]]:
+    """For the first n rows, nanoseconds of projection, link and server [n, 3], and the answers."""
+    timings, served, deadline = [], [], time.perf_counter() + limit_s
     for row in rows.tolist():
         started = time.perf_counter_ns()
         payloads = client.projector.payloads(test.x[row : row + 1])
         projected = time.perf_counter_ns()
         [(_, answers)] = client.send(payloads)
         link_ns = time.perf_counter_ns() - projected - connection.server_ns
-        timings.append((answers["label"][0], projected - started, link_ns, connection.server_ns))
+        served.append(answers.numbers)
+        timings.append((projected - started, link_ns, connection.server_ns))
         if len(timings) >= _LEAST_TIMED_SAMPLES and time.perf_counter() > deadline:
             break
-    return np.array(timings, np.int64)
+    return np.array(timings, np.int64), np.concatenate(served)
 
 
 def _percentiles(times_ns: NDArray[np.int64]) -> Percentiles:
     return Percentiles(*np.percentile(times_ns / 1e6, (50, 99)).round(4).tolist())
 
 
-def _chunks(fleet: Fleet, test: Samples) -> list[slice]:
-    size = max(1, _CHUNK_VALUES // max(test.x[0].size, len(fleet.classes), 256))
-    return [slice(start, start + size) for start in range(0, len(test), size)]
+def _chunks(fleet: Fleet, x: NDArray[Any]) -> list[slice]:
+    size = max(1, _CHUNK_VALUES // max(x[0].size, len(fleet.classes), 256))
+    return [slice(start, start + size) for start in range(0, len(x), size)]
 
 
-def _require_agreement(fleet: Fleet, profile: Profile, test: Samples, served: NDArray[Any]) -> None:
-    wrong = 0
-    for rows in _chunks(fleet, test):
-        logits = fleet.logits(profile, profile.encoder.levels(test.x[rows]))
-        shortfall = logits.max(axis=1) - logits[np.arange(len(logits)), served[rows]]
-        wrong += int(np.count_nonzero(~(shortfall <= TIE_LOGITS)))
+def _require_agreement(
+    fleet: Fleet, profile: Profile, x: NDArray[Any], served: NDArray[Any]
+) -> None:
+    """served has an ANSWER for each raw sample."""
+    wrong, calibration = 0, profile.calibration
+    for rows in _chunks(fleet, x):
+        logits, answers = fleet.logits(profile, profile.encoder.levels(x[rows])), served[rows]
+        best = calibration.scores(logits)
+        gap = np.abs(best - logits[np.arange(len(logits)), answers["label"]])
+        margin = np.where(answers["confidence"], 1, -1) * (best - calibration.threshold)
+        wrong += int(np.count_nonzero(~((gap <= TIE_LOGITS) & (margin >= -TIE_LOGITS))))
     if wrong:
         raise Disagreement(
-            f"For profile {profile.name}, {wrong:,} of {len(test):,} served labels are not those "
+            f"For profile {profile.name}, {wrong:,} of {len(x):,} served labels are not those "
             "of the fleet's integer path; run the parity tests on this fleet to find where."
         )
 
@@ -143,22 +150,30 @@ def _measure_profile(
     """Send all the samples in full packets, then time some that travel alone."""
     profile = fleet.profile(projector.encoder.name)
     client, batched = _connected(url, projector, timing=False)
-    payloads = np.concatenate([projector.payloads(test.x[rows]) for rows in _chunks(fleet, test)])
+
+    def ask(x: NDArray[Any]) -> NDArray[np.void]:
+        payloads = np.concatenate([projector.payloads(x[rows]) for rows in _chunks(fleet, x)])
+        answers = np.concatenate([each.numbers for _, each in client.send(payloads)])
+        _require_agreement(fleet, profile, x, answers)
+        return answers
+
     with client.link:
-        served = np.concatenate([answers["label"] for _, answers in client.send(payloads)])
-    _require_agreement(fleet, profile, test, served)
+        answers = ask(test.x)
+        batched_bytes, hello_bytes = batched.sent_bytes, batched.hello_bytes
+        junk = junk_results(test, profile.encoder.preparation, ask)
+    served = answers["label"]
 
     order = np.random.default_rng(0).permutation(len(test))[:MAX_TIMED_SAMPLES]
     client, alone = _connected(url, projector, timing=True)
     with client.link:
-        warm_up = _one_by_one(client, alone, test, np.resize(order, _WARM_UP_SAMPLES), timed_s)
-        timings = _one_by_one(client, alone, test, order, timed_s)
-    # A label that the first pass also gave has been checked already.
-    if len(others := np.flatnonzero(timings[:, 0] != served[order[: len(timings)]])):
-        _require_agreement(fleet, profile, test.take(order[others]), timings[others, 0])
+        warm_up, _ = _one_by_one(client, alone, test, np.resize(order, _WARM_UP_SAMPLES), timed_s)
+        timings, lone = _one_by_one(client, alone, test, order, timed_s)
+    # An answer that the first pass also gave has been checked already.
+    if len(others := np.flatnonzero(lone != answers[order[: len(lone)]])):
+        _require_agreement(fleet, profile, test.x[order[others]], lone[others])
 
     encoder, sent, classes = profile.encoder, len(warm_up) + len(timings), len(fleet.classes)
-    whole, is_wrong = _percentiles(timings[:, 1:].sum(axis=1)), served != test.y
+    whole, is_wrong = _percentiles(timings.sum(axis=1)), served != test.y
     mistaken, independent = test.y[is_wrong], _independent(test, is_wrong, encoder.preparation)
     error_percent = 100 * len(mistaken) / len(test)
     result = ProfileResult(
@@ -170,8 +185,8 @@ def _measure_profile(
         payload_bytes=encoder.payload_bytes,
         wire_bytes=alone.sent_bytes / sent,
         reply_bytes=alone.received_bytes / sent,
-        batched_wire_bytes=batched.sent_bytes / len(test),
-        hello_bytes=batched.hello_bytes,
+        batched_wire_bytes=batched_bytes / len(test),
+        hello_bytes=hello_bytes,
         reduction=encoder.preparation.raw_bytes * sent / alone.sent_bytes,
         flash_bytes=costs.get("flash_bytes"),
         ram_bytes=costs.get("ram_bytes"),
@@ -184,12 +199,14 @@ def _measure_profile(
         samples_by_class=np.bincount(test.y, minlength=classes).tolist(),
         wrong_by_class=np.bincount(mistaken, minlength=classes).tolist(),
         timed_samples=len(timings),
-        latency_ms=Latency(whole.p50, whole.p99, *map(_percentiles, timings[:, 1:].T)),
+        latency_ms=Latency(whole.p50, whole.p99, *map(_percentiles, timings.T)),
         spectrum_instructions=costs.get("spectrum_instructions"),
         has_own_data=profile.has_own_data,
         test_groups=None if test.groups is None else len(np.unique(test.groups)),
         groups=errors_by_group(test, is_wrong),
         stages=stages_of(encoder.preparation),
+        unknown_percent=100 * float(np.mean(answers["confidence"] == 0)),
+        junk=junk,
     )
     return result, served
 

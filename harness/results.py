@@ -11,6 +11,7 @@ from fewbytes.encoder import RAW
 from fewbytes.front_ends.trigger import Trigger
 from fewbytes.packet import HEADER_BYTES
 from harness.conditions import ConditionResult
+from harness.junk import JunkResult
 from harness.radios import RADIOS, Radio
 from harness.samples import share_tests
 from harness.uncertainty import error_interval
@@ -80,10 +81,18 @@ class ProfileResult:
     groups: list[GroupResult] = field(default_factory=list)  # the named ones, the worst first
     conditions: list[ConditionResult] = field(default_factory=list)  # of signals
     stages: tuple[Stage, ...] = ()  # in front of W
+    unknown_percent: float = 0.0  # of the test samples; error_percent is that of the nearest class
+    junk: list[JunkResult] = field(default_factory=list)
 
     @property
     def has_front_end(self) -> bool:
         return any(stage.name != Trigger.name for stage in self.stages)
+
+
+def junk_rows(profiles: list[ProfileResult]) -> dict[str, list[JunkResult | None]]:
+    """Each kind of junk, starred if training never meets it, with each profile's result if any."""
+    found = [{each.name + " *" * each.is_unseen: each for each in p.junk} for p in profiles]
+    return {title: [own.get(title) for own in found] for kinds in found for title in kinds}
 
 
 @dataclass(frozen=True)

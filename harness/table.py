@@ -4,7 +4,7 @@ from statistics import median
 
 from fewbytes.cli import table
 from harness.radios import Radio
-from harness.results import Crossing, Measurement, ProfileResult
+from harness.results import Crossing, Measurement, ProfileResult, junk_rows
 from harness.samples import share_tests
 from harness.wording import count, duration, percent
 from server_runtime.benchmark.sweep import Percentiles
@@ -26,6 +26,15 @@ def _sizes(measurement: Measurement) -> str:
         f"On {samples} test samples, projected on {measurement.profiles[0].runtime} and "
         f"classified on {measurement.backend}\n\n{table(rows)}"
     )
+
+
+def _unknown(profiles: list[ProfileResult]) -> str:
+    junk = junk_rows(profiles)
+    rows = [["profile", "test samples", *junk]]
+    for p, *results in zip(profiles, *junk.values(), strict=True):
+        shares = (f"{each.unknown_percent:.0f}%" if each else "" for each in results)
+        rows.append([p.name, f"{p.unknown_percent:.2f}%", *shares])
+    return f"Answered ?, of test samples and of junk (* never met in training)\n\n{table(rows)}"
 
 
 def _groups(profiles: list[ProfileResult]) -> str:
@@ -93,7 +102,7 @@ def _baselines(measurement: Measurement) -> str:
 def describe(measurement: Measurement) -> str:
     grouped = [profile for profile in measurement.profiles if profile.groups]
     changed = [profile for profile in measurement.profiles if profile.conditions]
-    parts = [_sizes(measurement)]
+    parts = [_sizes(measurement), _unknown(measurement.profiles)]
     parts += [_groups(grouped)] if grouped else []
     parts += [_conditions(changed)] if changed else []
     parts += [_latency(measurement)]

@@ -10,7 +10,6 @@ import logging
 from collections import defaultdict, deque
 from io import BytesIO
 from time import monotonic, perf_counter_ns
-from typing import Protocol
 
 from fewbytes.packet import (
     ANSWER,
@@ -19,11 +18,12 @@ from fewbytes.packet import (
     MAX_PACKET_SAMPLES,
     Status,
     build_reply,
-    unwrap,
 )
+from server_runtime.batch import Batch, Sender
 from server_runtime.catalog import Catalog, Route
 from server_runtime.model import Model
-from server_runtime.results import Classified, Recorder, result_lines
+from server_runtime.naming import fitted_replies
+from server_runtime.results import Recorder, result_lines
 from server_runtime.stats import Stats
 
 log = logging.getLogger(__name__)
@@ -34,18 +34,7 @@ _FAILING_S = 10
 _RECORDED_AT_ONCE = 8192  # results; whole batches are added until there are this many
 _LONGEST_WAIT_NS = 5 * 10**9  # for a turn to be recorded: half of what a device waits by default
 _OK_HEADS = [build_reply(Status.OK, sequence) for sequence in range(256)]
-
-
-class Sender(Protocol):
-    device: str
-    sequence: int  # the unwrapped number that its next packet should have
-
-    @property
-    def stamp(self) -> tuple[int, str] | None:
-        """From a network that numbers packets itself: that number, and more members for results."""
-
-    def answer(self, reply: bytes, server_ns: int) -> None:
-        """Called once for each submit, in the same order, and never from within it."""
+_Replies = tuple[list[bytes], bool]  # and whether any label may be new to its device
 
 
 def refusal(status: Status, packet: bytes) -> bytes:
@@ -64,37 +53,8 @@ def _check(route: Route | None, packet_bytes: int) -> tuple[Status, int]:
     return (Status.MALFORMED, 0) if spare or not samples else (Status.OK, samples)
 
 
-class _Batch:
-    def __init__(self, is_refused: bool) -> None:
-        self.senders: list[Sender] = []
-        self.packets: list[bytes] = []
-        self.replies: list[bytes] = []
-        self.routes: dict[bytes, Route] = {}  # those that it was classified with
-        self.size = 0
-        self.opened_ns = perf_counter_ns()
-        self.is_refused = is_refused  # it keeps only headers, and its turn, for the replies' order
-
-    @property
-    def is_late(self) -> bool:
-        return perf_counter_ns() - self.opened_ns > _LONGEST_WAIT_NS
-
-    def classified(self) -> list[Classified]:
-        """The packets that have results. Call it once: it also counts each sender's packets."""
-        found = []
-        for sender, packet, reply in zip(self.senders, self.packets, self.replies, strict=True):
-            sequence, members = sender.stamp or (unwrap(reply[1], sender.sequence), "")
-            if len(packet) >= HEADER_BYTES:
-                sender.sequence = sequence + 1
-            if reply[0] == Status.OK:
-                found.append((sender.device, sequence, members, self.routes[packet[:3]], reply[2:]))
-        return found
-
-    def withdraw(self) -> None:
-        """Turn each OK into OVERLOADED, upon which a device keeps its packet and sends it again."""
-        self.replies = [
-            reply if reply[0] else build_reply(Status.OVERLOADED, reply[1])
-            for reply in self.replies
-        ]
+def _is_late(batch: Batch) -> bool:
+    return perf_counter_ns() - batch.opened_ns > _LONGEST_WAIT_NS
 
 
 class Batcher:
@@ -102,9 +62,9 @@ class Batcher:
         self.catalog, self.stats = catalog, Stats()
         self.recorders: list[Recorder] = []
         self.queued_bytes = 0  # in the batches that are closed, and not yet answered
-        self._batches: deque[_Batch] = deque()
-        self._open: _Batch | None = None  # the last of those, while it has room
-        self._unrecorded: deque[_Batch] = deque()  # classified, and not yet answered
+        self._batches: deque[Batch] = deque()
+        self._open: Batch | None = None  # the last of those, while it has room
+        self._unrecorded: deque[Batch] = deque()  # classified, and not yet answered
         self._recording: asyncio.Task[None] | None = None
         self._failed_at = self._logged_at = float("-inf")
         self._call_soon = asyncio.get_running_loop().call_soon
@@ -112,26 +72,29 @@ class Batcher:
     @property
     def is_failing(self) -> bool:
         """Whether a batch could lately not be classified or recorded, or one is stuck."""
-        is_stuck = bool(self._unrecorded and self._unrecorded[0].is_late)
+        is_stuck = bool(self._unrecorded and _is_late(self._unrecorded[0]))
         return is_stuck or monotonic() - self._failed_at < _FAILING_S
 
     @property
     def is_idle(self) -> bool:
         return not (self._batches or self._unrecorded)
 
-    def submit(self, sender: Sender, packet: bytes) -> None:
+    def submit(self, sender: Sender, packet: bytes, sampled_at: float | None = None) -> None:
+        """sampled_at, in seconds since 1970, is for samples that were not read just now."""
         if (batch := self._open) is None:
             if not self._batches:
                 self._call_soon(self._run)
-            batch = self._open = _Batch(self.queued_bytes >= MAX_QUEUED_BYTES)
+            batch = self._open = Batch(self.queued_bytes >= MAX_QUEUED_BYTES)
             self._batches.append(batch)
+        if sampled_at is not None:
+            batch.sampled_at[len(batch.packets)] = sampled_at
         batch.senders.append(sender)
         batch.packets.append(packet[:HEADER_BYTES] if batch.is_refused else packet)
         batch.size += len(packet) + _PACKET_OVERHEAD_BYTES
         if batch.size >= _BATCH_BYTES:
             self._close(batch)
 
-    def _close(self, batch: _Batch) -> None:
+    def _close(self, batch: Batch) -> None:
         self._open = None
         self.queued_bytes += 0 if batch.is_refused else batch.size
 
@@ -142,26 +105,26 @@ class Batcher:
         if batch is self._open:
             self._close(batch)
         if not batch.is_refused:
-            batch.routes = self.catalog.routes
-            classify = self._classify if len(batch.packets) > 1 else self._classify_lone
             try:
-                batch.replies = classify(batch.packets, batch.routes)
+                self._classify(batch)
             except Exception as error:  # a back end's fault
                 self._fail(error)
-        if not batch.replies:
-            batch.replies = [refusal(Status.OVERLOADED, packet) for packet in batch.packets]
+        if not batch.told:
+            batch.replies = batch.told = [
+                refusal(Status.OVERLOADED, packet) for packet in batch.packets
+            ]
         if self.recorders:
             self._unrecorded.append(batch)
             self._recording = self._recording or asyncio.create_task(self._record_and_answer())
         else:
             self._answer(batch)
 
-    def _answer(self, batch: _Batch) -> None:
+    def _answer(self, batch: Batch) -> None:
         self.queued_bytes -= 0 if batch.is_refused else batch.size
-        server_ns = perf_counter_ns() - batch.opened_ns
-        for sender, reply in zip(batch.senders, batch.replies, strict=True):
-            sender.answer(reply, server_ns)
-        self.stats.add_replies(batch.replies, server_ns)
+        batch.server_ns = perf_counter_ns() - batch.opened_ns
+        for sender, reply in zip(batch.senders, batch.told, strict=True):
+            sender.answer(reply, batch)
+        self.stats.add_replies(batch.replies, batch.server_ns)
 
     def _fail(self, error: Exception) -> None:
         self._failed_at = monotonic()
@@ -187,12 +150,10 @@ class Batcher:
         """How many of the waiting batches to record together, and their results."""
         group, lines = 0, []
         for batch in self._unrecorded:
-            classified = batch.classified()
-            if batch.is_late:  # its devices would give up first, and add to the queue
+            if _is_late(batch):  # its devices would give up first, and add to the queue
                 batch.withdraw()
                 self._fail(TimeoutError("Results are not recorded as fast as packets come."))
-            else:
-                lines += result_lines(classified)
+            lines += result_lines(batch)
             group += 1
             if len(lines) >= _RECORDED_AT_ONCE:
                 break
@@ -209,28 +170,36 @@ class Batcher:
                 return False
         return True
 
-    def _classify_lone(self, packets: list[bytes], routes: dict[bytes, Route]) -> list[bytes]:
+    def _classify(self, batch: Batch) -> None:
+        batch.routes = self.catalog.routes
+        classify = self._classify_many if len(batch.packets) > 1 else self._classify_lone
+        batch.replies, is_outgrown = classify(batch.packets, batch.routes)
+        batch.told = fitted_replies(batch) if is_outgrown else batch.replies
+
+    def _classify_lone(self, packets: list[bytes], routes: dict[bytes, Route]) -> _Replies:
         """A quiet server's usual batch. Its caches are cold, so every step saved counts."""
         (packet,) = packets
         status, samples = _check(route := routes.get(packet[:3]), len(packet))
         if not (route and samples):
-            return [refusal(status, packet)]
-        groups = [(route.profile, packet[HEADER_BYTES:])]
-        answers = route.model.classify(groups)
-        self.stats.add_batch(groups, samples)
-        return [_OK_HEADS[packet[3]] + answers.tobytes()]
+            return [refusal(status, packet)], False
+        payloads = packet[HEADER_BYTES:]
+        answers = route.model.classify([(route.profile, payloads)]).tobytes()
+        self.stats.batch_samples.add(samples)
+        self.stats.add_samples(route.profile, payloads, answers)
+        return [_OK_HEADS[packet[3]] + answers], route.is_outgrown
 
-    def _classify(self, packets: list[bytes], routes: dict[bytes, Route]) -> list[bytes]:
+    def _classify_many(self, packets: list[bytes], routes: dict[bytes, Route]) -> _Replies:
         """Packets of one tag and one size are checked, and handed to their model, together."""
         alike: defaultdict[tuple[bytes, int], list[int]] = defaultdict(list)
         for index, packet in enumerate(packets):
             alike[packet[:3], len(packet)].append(index)
-        replies = [b""] * len(packets)
+        replies, is_outgrown = [b""] * len(packets), False
         work: dict[Model, list[tuple[Route, list[int], int]]] = {}
         for (tag, packet_bytes), indices in alike.items():
             status, samples = _check(route := routes.get(tag), packet_bytes)
             if route and samples:
                 work.setdefault(route.model, []).append((route, indices, samples * ANSWER.itemsize))
+                is_outgrown |= route.is_outgrown
             else:
                 for index in indices:
                     replies[index] = refusal(status, packets[index])
@@ -240,9 +209,11 @@ class Batcher:
                 for route, indices, _ in parts
             ]
             answers = model.classify(groups)
-            self.stats.add_batch(groups, len(answers))
-            read = BytesIO(answers.tobytes()).read
-            for _, indices, answer_bytes in parts:
+            self.stats.batch_samples.add(len(answers))
+            read_part = BytesIO(answers.tobytes()).read
+            for (_, indices, answer_bytes), group in zip(parts, groups, strict=True):
+                self.stats.add_samples(*group, part := read_part(answer_bytes * len(indices)))
+                read = BytesIO(part).read
                 for index in indices:
                     replies[index] = _OK_HEADS[packets[index][3]] + read(answer_bytes)
-        return replies
+        return replies, is_outgrown

@@ -1,5 +1,6 @@
 """The profiles in service, by tag, kept up to date with the exports on disk."""
 
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,21 @@ class Route:
     model: Model
     profile: ServedProfile
     payload_bytes: int
+    flashed_classes: int
+    is_outgrown: bool  # the classifier has more classes than that
+    members: str  # of JSON, each after a comma: what every result says of where it came from
+
+
+def _route(folder: Path, model: Model, profile: ServedProfile) -> Route:
+    facts = {
+        "profile": profile.name,
+        "tag": f"{profile.tag:06x}",
+        "classifier": model.classifier_id,
+    }
+    members = "," + json.dumps(facts, separators=(",", ":"))[1:-1]
+    flashed = profile.flashed_classes
+    is_outgrown = len(model.classes) > flashed
+    return Route(folder, model, profile, profile.payload_bytes, flashed, is_outgrown, members)
 
 
 def _exports(given: Path) -> list[Path]:
@@ -38,7 +54,7 @@ def _routes(models: dict[Path, Model]) -> dict[bytes, Route]:
     routes: dict[bytes, Route] = {}
     for folder, model in models.items():
         for profile in model.profiles:
-            route = Route(folder, model, profile, profile.payload_bytes)
+            route = _route(folder, model, profile)
             other = routes.setdefault(build_packet(profile.tag, 0, b"")[:3], route)
             if other is not route:
                 raise UserError(
@@ -96,6 +112,7 @@ class Catalog:
                 self._stamps[folder] = stamps[folder]
                 names = ", ".join(f"{each.name} (tag {each.tag:06x})" for each in model.profiles)
                 log.info("Serving %s on %s: %s.", folder, model.backend.name, names)
+                log.info("Classifier %s has %d classes.", model.classifier_id, len(model.classes))
         routes = _routes(models)
         for tag, route in self.routes.items():
             if tag not in routes:

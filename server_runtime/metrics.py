@@ -36,10 +36,11 @@ class _ServerCollector(Collector):
         yield refusals
         yield _histogram("batch_samples", "Samples in a batch", stats.batch_samples)
         yield _histogram("latency_seconds", "From a packet to its reply", stats.latency_ns, 1e9)
-        samples, values, clipped = (
+        samples, unknown, values, clipped = (
             CounterMetricFamily(f"fewbytes_{name}", text, labels=["profile", "tag"])
             for name, text in [
                 ("samples", "Samples classified"),
+                ("unknown_samples", "Samples that are none of the classes"),
                 ("values", "Values in those samples"),
                 ("clipped_values", "Values at either end of their range"),
             ]
@@ -48,9 +49,14 @@ class _ServerCollector(Collector):
             counts.count()
             labels = [name, f"{tag:06x}"]
             samples.add_metric(labels, counts.samples)
+            unknown.add_metric(labels, counts.unknown)
             values.add_metric(labels, counts.samples * counts.profile.d)
             clipped.add_metric(labels, counts.clipped)
-        yield from (samples, values, clipped)
+        yield from (samples, unknown, values, clipped)
+        classes = GaugeMetricFamily("fewbytes_classes", "In service", labels=["tag", "classifier"])
+        for tag, route in batcher.catalog.routes.items():
+            classes.add_metric([tag.hex(), route.model.classifier_id], len(route.model.classes))
+        yield classes
         yield CounterMetricFamily("fewbytes_failed_loads", "Exports not loaded", failed_loads)
         yield GaugeMetricFamily("fewbytes_profiles", "In service", len(batcher.catalog.routes))
         yield GaugeMetricFamily("fewbytes_connections", "Over TCP", len(self._connections.open))

@@ -4,26 +4,26 @@ import asyncio
 import fcntl
 import json
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 from stat import S_ISREG
 from struct import iter_unpack
+from time import time
 from typing import Protocol
 
 from fewbytes.errors import UserError
+from fewbytes.packet import ANSWER, HEADER_BYTES, unwrap
+from fewbytes.server_model import UNKNOWN
 from fewbytes.storage import sync
+from server_runtime.batch import Batch
 from server_runtime.catalog import Route
 
 _LINE_START = b'{"device":"'
 _TAIL_BYTES = 1 << 16
 _quoted = lru_cache(1 << 16)(json.dumps)
-CONFIDENCES = [round(level / 255, 3) for level in range(256)]
-_CONFIDENCE_TEXTS = [str(confidence) for confidence in CONFIDENCES]
-# A packet's device, whole number, further JSON members (each after a comma), route and answers
-Classified = tuple[str, int, str, Route, bytes]
 
 
 class Recorder(Protocol):
@@ -31,18 +31,51 @@ class Recorder(Protocol):
         """Return once these results are safely kept, or raise OSError. One call at a time."""
 
 
-def result_lines(packets: Iterable[Classified]) -> list[str]:
-    time = datetime.now(UTC).isoformat(timespec="milliseconds")
-    lines = []
-    for device, sequence, members, route, answers in packets:
-        start = f'{{"device":{_quoted(device)},"sequence":{sequence},"sample":'
-        end = f'{members},"profile":{_quoted(route.profile.name)},"time":"{time}"}}'
-        classes = route.model.classes
-        lines += [
-            f'{start}{sample},"label":{_quoted(classes[label])},'
-            f'"confidence":{_CONFIDENCE_TEXTS[confidence]}{end}'
-            for sample, (label, confidence) in enumerate(iter_unpack(">HB", answers))
-        ]
+@lru_cache(1 << 16)
+def _verdict(nearest: str, level: int) -> str:
+    label, confidence = _quoted(nearest if level else UNKNOWN), round(level / 255, 3)
+    return f'"label":{label},"confidence":{confidence},"nearest":{_quoted(nearest)}'
+
+
+def findings(route: Route, packet: bytes, reply: bytes) -> list[str]:
+    """For each sample of a classified packet, its answer and its payload as members of JSON."""
+    classes, payloads = route.model.classes, packet[HEADER_BYTES:]
+    if len(reply) == 2 + ANSWER.itemsize:
+        verdict = _verdict(classes[reply[2] << 8 | reply[3]], reply[4])
+        return [f'{verdict},"payload":"{payloads.hex()}"']
+    texts, answers = payloads.hex(" ", route.payload_bytes).split(), iter_unpack(">HB", reply[2:])
+    return [
+        f'{_verdict(classes[label], level)},"payload":"{text}"'
+        for (label, level), text in zip(answers, texts, strict=True)
+    ]
+
+
+@lru_cache(1 << 10)
+def _minute(minutes: int) -> str:
+    return datetime.fromtimestamp(60 * minutes, UTC).isoformat()[:17]
+
+
+def _clock(seconds: float) -> str:
+    """ISO 8601, rounded down to a millisecond. It takes a third of datetime's time."""
+    minutes, ms = divmod(int(seconds * 1000), 60_000)
+    return f"{_minute(minutes)}{ms // 1000:02}.{ms % 1000:03}+00:00"
+
+
+def result_lines(batch: Batch) -> list[str]:
+    """Call it once for each batch, in order: it also counts each sender's packets."""
+    recorded, older, lines = f'","time":"{_clock(time())}"}}', batch.sampled_at, []
+    fresh = f',"sample_time":"{_clock(batch.arrived_at)}{recorded}'
+    for index, sender, packet, reply in zip(count(), batch.senders, batch.packets, batch.replies):
+        sequence, members = sender.stamp or (unwrap(reply[1], sender.sequence), "")
+        if len(packet) >= HEADER_BYTES:
+            sender.sequence = sequence + 1
+        if reply[0]:
+            continue
+        route = batch.routes[packet[:3]]
+        times = f',"sample_time":"{_clock(older[index])}{recorded}' if index in older else fresh
+        start = f'{{"device":{_quoted(sender.device)},"sequence":{sequence},"sample":'
+        for sample, found in enumerate(findings(route, packet, reply)):
+            lines.append(f"{start}{sample},{found}{route.members}{members}{times}")
     return lines
 
 

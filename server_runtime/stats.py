@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from fewbytes.packet import Status
 from fewbytes.server_model import ServedProfile
-from server_runtime.model import Groups
 
 _UNCOUNTED_BYTES = 4096
 
@@ -27,9 +26,11 @@ class ProfileStats:
     def __init__(self, profile: ServedProfile) -> None:
         self.profile = profile
         self.samples = self.clipped = 0  # up to date after count()
+        self.unknown = 0
         self._uncounted = bytearray()
 
-    def add(self, payloads: bytes) -> None:
+    def add(self, payloads: bytes, answers: bytes) -> None:
+        self.unknown += answers[2::3].count(0)
         self._uncounted += payloads
         if len(self._uncounted) >= _UNCOUNTED_BYTES:
             self.count()
@@ -48,13 +49,11 @@ class Stats:
         self.latency_ns = Histogram([int(n * 10**p) for p in range(4, 10) for n in (2.5, 5, 10)])
         self.profiles: dict[tuple[str, int], ProfileStats] = {}  # these outlive a reload
 
-    def add_batch(self, groups: Groups, samples: int) -> None:
-        self.batch_samples.add(samples)
-        for profile, payloads in groups:
-            key = profile.name, profile.tag
-            if key not in self.profiles:
-                self.profiles[key] = ProfileStats(profile)
-            self.profiles[key].add(payloads)
+    def add_samples(self, profile: ServedProfile, payloads: bytes, answers: bytes) -> None:
+        key = profile.name, profile.tag
+        if key not in self.profiles:
+            self.profiles[key] = ProfileStats(profile)
+        self.profiles[key].add(payloads, answers)
 
     def add_replies(self, replies: list[bytes], server_ns: int) -> None:
         self.requests += len(replies)

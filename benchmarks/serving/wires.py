@@ -59,7 +59,7 @@ class JsonHttp:
 def _json_answer(body: bytes) -> bytes:
     """Empty for a refusal."""
     results = json.loads(body).get("results", ())
-    return b"".join(pack(">HB", int(r["label"]), round(255 * r["confidence"])) for r in results)
+    return b"".join(pack(">HB", int(r["nearest"]), round(255 * r["confidence"])) for r in results)
 
 
 def _http2(kind: int, flags: int, stream: int, body: bytes) -> bytes:

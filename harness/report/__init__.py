@@ -19,7 +19,7 @@ from harness.report.classes import Confusion, confusion
 from harness.report.plot import error_plot
 from harness.report.scatter import Scatter, scatter
 from harness.report.weights import WeightPictures, draw_weights
-from harness.results import Measurement, ProfileResult, Stage
+from harness.results import Measurement, ProfileResult, Stage, junk_rows
 from harness.samples import share_tests
 from train.baselines.result import Baseline
 from train.fleet import Fleet
@@ -77,7 +77,7 @@ def _detail(fleet: Fleet, measurement: Measurement, profile: ProfileResult) -> _
     weights, dots = None, None
     if isinstance(encoder.projection, Projection):
         weights = draw_weights(encoder.projection.weights, encoder.preparation)
-        dots = scatter(encoder, test)
+        dots = scatter(encoder, test, fleet.classes)
     mistakes = confusion(test.y, measurement.served[profile.name], fleet.classes)
     return _Detail(profile, mistakes, weights, dots)
 
@@ -126,6 +126,7 @@ def write_report(
         baselines_by_profile=baselines,
         front_ends=front_ends,
         details=[_detail(fleet, measurement, profile) for profile in detailed],
+        junk=junk_rows(detailed),
         packets=_packets(detailed),
         families=families,
         example_radio=measurement.radio or _EXAMPLE_RADIO,

@@ -25,7 +25,7 @@ def _plane(z: NDArray[np.float64], y: NDArray[np.int64]) -> NDArray[np.float64]:
     return np.asarray(z @ np.linalg.svd(spread, full_matrices=False)[2][:2].T)
 
 
-def scatter(encoder: Encoder, test: Samples) -> Scatter:
+def scatter(encoder: Encoder, test: Samples, classes: tuple[str, ...]) -> Scatter:
     """Samples of the largest classes. With d = 1 each class gets a line of its own."""
     generator, sizes = np.random.default_rng(0), np.bincount(test.y)
     labels = np.sort(np.argsort(-sizes, kind="stable")[: min(MAX_CLASSES, np.count_nonzero(sizes))])
@@ -38,4 +38,4 @@ def scatter(encoder: Encoder, test: Samples) -> Scatter:
     z = z if z.shape[1] == 2 else _plane(z, shown.y)
     x, y = np.rint(10 + 380 * (z - z.min(axis=0)) / np.ptp(z, axis=0).clip(1e-9)).astype(int).T
     dots = np.array([f"M{across} {400 - up}h0" for across, up in zip(x, y, strict=True)])
-    return Scatter({encoder.classes[k]: "".join(dots[shown.y == k]) for k in labels}, len(shown))
+    return Scatter({classes[k]: "".join(dots[shown.y == k]) for k in labels}, len(shown))

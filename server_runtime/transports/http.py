@@ -7,17 +7,18 @@ from base64 import b64decode
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from time import monotonic
+from time import monotonic, time
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from fewbytes.address import is_loopback
-from fewbytes.packet import MAX_PACKET_BYTES, Status, is_device_name, parse_reply
+from fewbytes.packet import MAX_AGE_S, MAX_PACKET_BYTES, Status, is_device_name, parse_count
 from server_runtime.access import certified_name
+from server_runtime.batch import Batch, Labels
 from server_runtime.metrics import metrics_registry
-from server_runtime.results import CONFIDENCES
+from server_runtime.results import findings
 from server_runtime.tokens import digest
 from server_runtime.transports.tcp import GREETING_TIMEOUT_S, Connections
 
@@ -48,12 +49,12 @@ def _refusal(status: Status, explanation: str | None = None) -> web.Response:
 class _HttpSender:
     device: str
     sequence: int
-    reply: asyncio.Future[bytes]
-    stamp = None
+    reply: asyncio.Future[tuple[bytes, Batch]]
+    stamp, labels = None, Labels.ANY
 
-    def answer(self, reply: bytes, server_ns: int) -> None:
+    def answer(self, reply: bytes, batch: Batch) -> None:
         if not self.reply.cancelled():
-            self.reply.set_result(reply)
+            self.reply.set_result((reply, batch))
 
 
 class _Api:
@@ -97,25 +98,23 @@ class _Api:
         if not (decode := _DECODERS.get(request.query.get("encoding", "raw"))):
             cure = f"The encoding is unknown; give one of {', '.join(_DECODERS)}."
             return self._refuse(Status.MALFORMED, cure)
+        if (age := parse_count(request.query.get("age", "0"), MAX_AGE_S)) is None:
+            return self._refuse(Status.MALFORMED, "The age is not a whole number of seconds.")
         try:
             packet = decode(await asyncio.wait_for(request.read(), GREETING_TIMEOUT_S))
         except web.HTTPRequestEntityTooLarge:
             return self._refuse(Status.TOO_LARGE)
         except (ValueError, OSError, web.RequestPayloadError):
             return self._refuse(Status.MALFORMED, "The body is cut short or wrongly encoded.")
-        routes_before = self._batcher.catalog.routes
         sender = _HttpSender(device, int.from_bytes(packet[3:4]), asyncio.Future())
-        self._batcher.submit(sender, packet)
-        reply = parse_reply(await sender.reply)
-        if reply.status is not Status.OK:
-            return _refusal(reply.status)
-        route = routes_before.get(packet[:3]) or self._batcher.catalog.routes[packet[:3]]
-        results = [
-            {"label": route.model.classes[label], "confidence": CONFIDENCES[confidence]}
-            for label, confidence in reply.answers.tolist()
-        ]
-        head = {"status": "ok", "profile": route.profile.name, "sequence": reply.sequence}
-        return web.json_response(head | {"results": results})
+        self._batcher.submit(sender, packet, time() - age if age else None)
+        reply, batch = await sender.reply
+        if reply[0]:
+            return _refusal(Status(reply[0]))
+        route = batch.routes[packet[:3]]
+        results = "},{".join(findings(route, packet, reply))
+        text = f'{{"status":"ok"{route.members},"sequence":{reply[1]},"results":[{{{results}}}]}}'
+        return web.json_response(text=text)
 
     async def profiles(self, request: web.Request) -> web.Response:
         profiles = [
@@ -127,6 +126,7 @@ class _Api:
                 "payload_bytes": route.payload_bytes,
                 "model": str(route.folder),
                 "backend": route.model.backend.name,
+                "classifier": route.model.classifier_id,
                 "classes": route.model.classes,
             }
             for tag, route in self._batcher.catalog.routes.items()

@@ -9,6 +9,7 @@ import json
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from fewbytes.packet import is_device_name
@@ -21,6 +22,16 @@ class Uplink:
     packet: bytes
     counter: int  # the frame's, which starts again when the device rejoins
     members: str  # for its results: the network's time and the signal, as JSON after commas
+    heard_at: float | None  # that time, in seconds since 1970
+
+
+def _seconds(time: Any) -> float | None:
+    try:
+        moment = datetime.fromisoformat(time)
+    except (TypeError, ValueError):
+        return None
+    # A gateway with no clock of its own reports 1970, or GPS's 1980.
+    return moment.timestamp() if moment.tzinfo and 2015 < moment.year < 9999 else None
 
 
 def _is_decibels(value: Any) -> bool:
@@ -58,7 +69,7 @@ class Network:
                 case str(device), int(port), str(text), int(counter), time, gateways:
                     if is_device_name(device) and 0 <= counter < 2**32:
                         packet, members = b64decode(text, validate=True), _members(time, gateways)
-                        return Uplink(device, port, packet, int(counter), members)
+                        return Uplink(device, port, packet, int(counter), members, _seconds(time))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             pass
         return None

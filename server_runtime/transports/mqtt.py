@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from time import monotonic
+from time import monotonic, time
 from urllib.parse import unquote
 
-from paho.mqtt.client import MQTTMessage
 from paho.mqtt.properties import Properties
 
 from fewbytes.address import DEFAULT_PREFIX
-from fewbytes.packet import MAX_SEQUENCE, Status, frame, is_device_name
+from fewbytes.packet import MAX_AGE_S, MAX_SEQUENCE, Status, frame, is_device_name, parse_count
+from server_runtime.batch import Batch, Labels
 from server_runtime.batcher import Batcher
 from server_runtime.settings import SESSION_EXPIRY_S, Broker
 from server_runtime.transports.broker import BrokerLink, Incoming, Outgoing
@@ -54,12 +54,6 @@ def subscription(broker: Broker) -> str:
     return f"$share/{broker.group}/{topic}" if broker.group and can_share else topic
 
 
-def _stated_sequence(message: MQTTMessage) -> int | None:
-    text = dict(getattr(message.properties, "UserProperty", ())).get("sequence", "")
-    is_number = text.isascii() and text.isdigit() and len(text) < 20
-    return int(text) if is_number and int(text) <= MAX_SEQUENCE else None
-
-
 def session(broker: Broker, results: Path | None = None) -> Session:
     """A LoRaWAN device never repeats an uplink, so where it can the broker keeps them for us.
 
@@ -87,20 +81,24 @@ class _PacketSender:
     incoming: Incoming
     reply_topic: str
     echo: Properties | None
+    labels: Labels
     stamp = None
 
-    def answer(self, reply: bytes, server_ns: int) -> None:
+    def answer(self, reply: bytes, batch: Batch) -> None:
         self.link.publish(Outgoing(self.reply_topic, reply, self.echo))
         self.link.acknowledge(self.incoming)
 
 
 class _UplinkSender:
+    labels = Labels.FLASHED
+
     def __init__(self, bridge: "Bridge", incoming: Incoming, uplink: Uplink) -> None:
         self.device, self.sequence = uplink.device, uplink.counter
         self.stamp = uplink.counter, uplink.members
+        self.sampled_at = uplink.heard_at or time()
         self.bridge, self.incoming, self.uplink = bridge, incoming, uplink
 
-    def answer(self, reply: bytes, server_ns: int) -> None:
+    def answer(self, reply: bytes, batch: Batch) -> None:
         self.bridge.answer_uplink(self, reply)
 
 
@@ -137,15 +135,19 @@ class Bridge:
     def _receive_packet(self, incoming: Incoming) -> None:
         message = incoming.message
         stem, packet = message.topic.removesuffix("/up"), bytes(message.payload)
-        device, sequence = unquote(stem.rpartition("/")[2]), _stated_sequence(message)
+        device = unquote(stem.rpartition("/")[2])
+        stated = dict(getattr(message.properties, "UserProperty", ()))
+        sequence = parse_count(stated.get("sequence", ""), MAX_SEQUENCE)
         if not is_device_name(device):
             self._skip(incoming, Status.MALFORMED)
             return
         echo = None if sequence is None else _SequenceProperty(sequence)
         # Nothing is remembered of a device, since its next packet may go to another replica.
         expected = int.from_bytes(packet[3:4]) if sequence is None else sequence
-        sender = _PacketSender(device, expected, self.link, incoming, f"{stem}/down", echo)
-        self._batcher.submit(sender, packet)
+        labels = Labels.NAMED if stated.get("names") == "1" else Labels.FLASHED
+        sender = _PacketSender(device, expected, self.link, incoming, f"{stem}/down", echo, labels)
+        age = parse_count(stated["age"], MAX_AGE_S) if "age" in stated else None
+        self._batcher.submit(sender, packet, time() - age if age else None)
 
     def _receive_uplink(self, incoming: Incoming, network: Network) -> None:
         if self._is_kept and not incoming.message.qos:
@@ -157,7 +159,8 @@ class Bridge:
         if not (uplink := network.parse(bytes(incoming.message.payload))):
             self._skip(incoming, Status.MALFORMED)
         elif uplink.port and uplink.packet and wanted_port in (None, uplink.port):
-            self._batcher.submit(_UplinkSender(self, incoming, uplink), uplink.packet)
+            sender = _UplinkSender(self, incoming, uplink)
+            self._batcher.submit(sender, uplink.packet, sender.sampled_at)
         else:
             self._skip(incoming)
 
@@ -177,7 +180,7 @@ class Bridge:
         """Do for LoRaWAN devices what others do for themselves: send refused packets again."""
         held, self.held = self.held, {}
         for uplink, each in held.items():
-            self._batcher.submit(each, uplink.packet)
+            self._batcher.submit(each, uplink.packet, each.sampled_at)
 
     async def keep_retrying(self) -> None:
         while True:

@@ -5,7 +5,8 @@ gives every connection its turn, and leaves a flood waiting in the sender's own 
 """
 
 import asyncio
-from time import monotonic
+from collections.abc import Callable
+from time import monotonic, time
 from typing import cast
 
 from fewbytes.packet import (
@@ -21,6 +22,7 @@ from fewbytes.packet import (
     parse_hello,
 )
 from server_runtime.access import Access, certified_name
+from server_runtime.batch import Batch, Labels, Sender
 from server_runtime.batcher import Batcher, refusal
 from server_runtime.tokens import digest
 
@@ -55,12 +57,14 @@ class Connection(asyncio.Protocol):
     stamp = None
 
     def __init__(self, connections: Connections) -> None:
-        self.device, self.sequence = "", 0
+        self.device, self.sequence, self.labels = "", 0, Labels.FLASHED
         self.token = ""  # its digest
         self.is_admitted = connections.access.tokens is None
         self.waiting = 0  # packets that are in the batcher
         self.active = monotonic()
-        self._all, self._submit = connections, connections.batcher.submit
+        self._all = connections
+        self._submit: Callable[[Sender, bytes], None] = connections.batcher.submit
+        self._sampled_at: list[float] | None = None  # of the next packets, the first at the end
         self._unread = self._replies = b""
         self._certified: str | None = None
         self._wants_timing = self._is_blocked = self._is_paused = self._is_ending = False
@@ -103,10 +107,10 @@ class Connection(asyncio.Protocol):
         self._is_ending = True
         self._advance(self._unread)
 
-    def answer(self, reply: bytes, server_ns: int | None) -> None:
+    def answer(self, reply: bytes, batch: Batch | None) -> None:
         self._replies += frame(reply)
-        if self._wants_timing and server_ns is not None:
-            self._replies += frame(build_timing(server_ns))
+        if self._wants_timing and batch:
+            self._replies += frame(build_timing(batch.server_ns))
         self.waiting -= 1
         if self.waiting or self.transport.is_closing():
             return
@@ -159,12 +163,20 @@ class Connection(asyncio.Protocol):
             self.device, self.sequence = self._certified or hello.device, hello.sequence
             self.token = "" if tokens is None else digest(hello.token)
             self.is_admitted, self._wants_timing = True, hello.timing
+            self.labels = Labels.NAMED if hello.names else Labels.FLASHED
+            now = time()
+            self._sampled_at = [now - age for age in reversed(hello.ages)]
+            self._submit = self._submit_older if hello.ages else self._all.batcher.submit
             reply = build_reply(Status.OK, packet[3])
         else:
             self._all.batcher.stats.add_refused(Status.MALFORMED)
             reply = refusal(Status.MALFORMED, packet)
         self.waiting = 1  # a hello takes a turn too
         asyncio.get_running_loop().call_soon(self.answer, reply, None)
+
+    def _submit_older(self, sender: Sender, packet: bytes) -> None:
+        times = self._sampled_at
+        self._all.batcher.submit(sender, packet, times.pop() if times else None)
 
     def _keep(self, unread: bytes) -> None:
         self._all.unread_bytes += len(unread) - len(self._unread)

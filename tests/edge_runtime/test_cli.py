@@ -45,12 +45,14 @@ def test_keeps_the_order_of_mixed_inputs(edge, exports, server_url, tmp_path):
 
 def test_json_forms(edge, exports, server_url):
     whole = json.loads(edge.run(server_url, "--json", exports.npy).stdout)
+    assert [result["label"] for result in whole.pop("results")] == exports.labels
     assert whole == {"profile": "d6", "runtime": "ai-edge-litert", "labels": exports.labels}
     rows = records(edge.run(server_url, "--jsonl", exports.npy).stdout)
     assert [(row["source"], row["index"], row["label"]) for row in rows] == [
         (str(exports.npy), *pair) for pair in enumerate(exports.labels)
     ]
-    assert all(0 < row["confidence"] <= 1 for row in rows)
+    assert all(row["label"] == (row["nearest"] if row["confidence"] else "?") for row in rows)
+    assert all(0 <= row["confidence"] <= 1 for row in rows)
 
 
 def test_two_runs_share_no_sequence_number(edge, exports, server_url):

@@ -19,7 +19,7 @@ class Flaky:
     def __init__(self, fates):
         self.fates, self.answered = itertools.chain(fates, itertools.repeat(Status.OK)), []
 
-    def exchange(self, packets):
+    def exchange(self, packets, ages):
         for sequence, body in packets.items():
             if not isinstance(fate := next(self.fates), Status):
                 raise fate

@@ -135,7 +135,8 @@ def test_mqtt_keeps_to_the_receive_maximum_under_the_given_id(exports, tmp_path)
             publish(*arguments, **options)
 
         connection._client.publish = counted
-        replies = dict(connection.exchange({n: build_packet(tag, n, bytes(6)) for n in range(64)}))
+        packets = {n: build_packet(tag, n, bytes(6)) for n in range(64)}
+        replies = dict(connection.exchange(packets, {}))
         connection.close()
         assert " as thing-7 " in broker.log.read_text()
     assert len(replies) == 64 and np.cumsum(changes).max() <= 3

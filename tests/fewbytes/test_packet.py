@@ -28,7 +28,7 @@ def test_an_oversized_frame_is_refused_from_its_length(stream):
         packet.next_frame(stream)
 
 
-@pytest.mark.parametrize("reply", [b"", b"\0", b"\x09\0", b"\0\0\0"])
+@pytest.mark.parametrize("reply", [b"", b"\0", b"\x09\0", b"\0\0\0", b"\6\0\0\2[]", b"\6\0\0\3{}"])
 def test_other_bytes_are_no_reply(reply):
     with pytest.raises(FrameError):
         packet.parse_reply(reply)
@@ -57,11 +57,19 @@ def test_a_hello_comes_back_as_it_was_built(device, sequence, timing):
         b'{"device":"a","sequence":-1}',
         b'{"device":"a","sequence":1.5}',
         b'{"device":"a","token":7}',
+        b'{"device":"a","ages":[-1]}',
+        b'{"device":"a","ages":[1e999]}',
     ],
     ids=lambda body: repr(body[:30]),
 )
 def test_a_malformed_hello_is_none(body):
     assert packet.parse_hello(packet.build_packet(0, 0, body)) is None
+
+
+def test_names_travel_with_a_reply_if_they_fit():
+    reply = bytes.fromhex("00 07 00 0a f2")
+    assert packet.with_names(reply, {10: "cat"}) == b'\6\7\0\x0c{"10":"cat"}\0\x0a\xf2'
+    assert packet.with_names(reply, {10: "cat" * 30_000}) is reply
 
 
 def test_a_name_that_no_server_would_take_is_refused_on_the_device():

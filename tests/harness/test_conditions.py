@@ -80,12 +80,12 @@ def test_the_trigger_finds_a_changed_event_again_in_a_recording_or_its_window(le
 def test_errors_are_seeded_and_those_of_the_integer_path(channels_first):
     sample = SampleType("signal", 40, 1, 3, channels_first)
     fleet = made_up_fleet((3, 40) if channels_first else (40, 3), settled_type=sample)
-    x, y = fleet.test.x, fleet.predict(fleet.test.x, "d6").astype(int)
+    x, y = fleet.test.x, fleet.predict(fleet.test.x, "d6", nearest=True).astype(int)
     found = errors_under_conditions(fleet, x, y)
     assert found == errors_under_conditions(fleet, list(x), y) and list(found) == ["d2", "d6"]
     same, late, quieter, _ = found["d6"]
     mean = x.mean(axis=2 if channels_first else 1, keepdims=True)
-    answers = fleet.predict(mean + (x - mean) / 10**0.6, "d6").astype(int)
+    answers = fleet.predict(mean + (x - mean) / 10**0.6, "d6", nearest=True).astype(int)
     assert (same.wrong, same.untriggered, quieter.wrong) == (0, None, np.sum(answers != y))
     assert late.wrong > 0
 

@@ -9,6 +9,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from export.server import export_server
+from fewbytes.calibration import Calibration
 from fewbytes.errors import UserError
 from fewbytes.front_ends.trigger import Trigger
 from fewbytes.schema import Schema
@@ -20,6 +21,7 @@ from harness.samples import load_tests, parse_paths
 from harness.table import describe
 from tests.harness.made_up import front_ends, made_up_fleet
 from train.fleet import Samples
+from train.junk import junk_samples
 from train.store import load_fleet, save_fleet
 
 
@@ -62,6 +64,7 @@ def test_needs_only_the_fleet_and_ignores_its_exports(digits_fleet_dir, digits_f
     ]
     for row, profile in zip(rows, digits_fleet.profiles, strict=True):
         assert row["error_percent"] == pytest.approx(profile.metrics.error_percent, abs=0.01)
+        assert row["unknown_percent"] == pytest.approx(profile.metrics.unknown_percent, abs=0.01)
         assert (row["test_samples"], row["raw_bytes"]) == (len(digits_fleet.test), 64)
         assert row["wire_bytes"] == 1 + 4 + row["payload_bytes"]  # length, header, payload
         assert row["reply_bytes"] == 1 + 2 + 3  # and not the timing frame
@@ -81,12 +84,22 @@ def test_another_test_set_of_any_size(digits_fleet, tmp_path, monkeypatch):
     monkeypatch.setattr(measure_module, "MAX_TIMED_SAMPLES", 10)
     monkeypatch.setattr(measure_module, "_CHUNK_VALUES", 16 * 256)
     x = digits_fleet.test.x[:40]
-    y = digits_fleet.predict(x, "d6").astype(int)
+    y = digits_fleet.predict(x, "d6", nearest=True).astype(int)
     y[:10] = (y[:10] + 1) % 10
     np.savez(tmp_path / "test.npz", x=x, y=y)
-    tests = load_tests(digits_fleet, tmp_path / "test.npz", ["d6"])
-    result = measure(digits_fleet, tests, runtime="numpy")
+    tests, profile = (
+        load_tests(digits_fleet, tmp_path / "test.npz", ["d6"]),
+        digits_fleet.profile("d6"),
+    )
+    scores = np.sort(digits_fleet.logits(profile, profile.encoder.levels(x)).max(axis=1))
+    profile = replace(profile, calibration=Calibration(float(scores[5:7].mean())))
+    fleet = replace(digits_fleet, profiles=(profile,))
+    result = measure(fleet, tests, runtime="numpy")
     (d6,) = result.profiles
+    junk = junk_samples(x[np.random.default_rng(0).permutation(40)], fleet.preparation)
+    shares = {kind: 100 * np.mean(fleet.predict(each, "d6") == "?") for kind, each in junk.items()}
+    assert {each.name: each.unknown_percent for each in d6.junk} == shares and any(shares.values())
+    assert d6.unknown_percent == 15 and "15.00%" in describe(result)
     assert (d6.error_percent, d6.test_samples, d6.timed_samples) == (25, 40, 10)
     assert "25.00%" in describe(result) and "projected on numpy" in describe(result)
 
@@ -122,7 +135,14 @@ def test_signals_of_named_groups(harness, tmp_path, monkeypatch):
     assert [stage["name"] for stage in d2["stages"]] == ["trigger", "fixed_filters"]
     assert sum(stage["flash_bytes"] for stage in d2["stages"]) == fleet.preparation.flash_bytes
     page = (tmp_path / "fleet/report.html").read_text("utf-8")
-    for words in ("Zoë", "&lt;b&gt;", "26 instants late", "not triggered", "6 fixed filters"):
+    for words in (
+        "Zoë",
+        "&lt;b&gt;",
+        "26 instants late",
+        "not triggered",
+        "6 fixed filters",
+        "Ramp *",
+    ):
         assert words in page
     text = harness("--profile", "d2", "--runtime", "numpy", "--no-report")[1]
     assert "Worst for d2: 'Zoë' 100.0% (10 of 10), '<b>\\x1b[31m' 25.0% (5 of 20)\n" in text
@@ -158,7 +178,7 @@ def test_each_device_on_its_own_samples_and_a_gate(harness, tmp_path):
     x = fleet.test.x
 
     def with_errors(profile, samples, wrong):
-        y = fleet.predict(x[:samples], profile.name).astype(int)
+        y = fleet.predict(x[:samples], profile.name, nearest=True).astype(int)
         return Samples(x[:samples], (y + (np.arange(samples) < wrong)) % 3)
 
     north = replace(fleet.profiles[0], test=with_errors(fleet.profiles[0], 10, 1))

@@ -13,19 +13,20 @@ import uvloop
 from fewbytes.address import parse_address
 from fewbytes.packet import MAX_PACKET_SAMPLES, Status, frame
 from server_runtime import batcher
+from server_runtime.batch import Labels
 from server_runtime.server import serving
 from server_runtime.settings import Settings
 from server_runtime.transports import tcp
 
 
 class Sender:
-    device, sequence, stamp = "pump", 0, None
+    device, sequence, stamp, labels = "pump", 0, None, Labels.FLASHED
 
     def __init__(self, server, packet):
         self.reply = asyncio.Future()
         server.batcher.submit(self, packet)
 
-    def answer(self, reply, server_ns):
+    def answer(self, reply, batch):
         self.reply.set_result(reply)
 
 
