@@ -35,6 +35,10 @@ class Address:
         return self.scheme in ("mqtt", "mqtts")
 
     @property
+    def is_http(self) -> bool:
+        return self.scheme in ("http", "https")
+
+    @property
     def is_tls(self) -> bool:
         return self.scheme in ("tls", "mqtts", "https")
 

@@ -75,6 +75,7 @@ def _parser() -> Parser:
         "access (any address but loopback needs --tokens or --client-ca)"
     ).add_argument
     add("--tokens", type=Path, metavar="FILE", help="from python -m server_runtime.tokens")
+    add("--operators", type=Path, metavar="FILE", help="likewise: who may open the fleet page")
     add("--cert", type=Path, metavar="PEM", help="this server's certificate, for TLS")
     add("--key", type=Path, metavar="PEM", help="its key, if that is not in the same file")
     add("--client-ca", type=Path, metavar="PEM", help="demand client certificates from this issuer")
@@ -135,6 +136,7 @@ def _settings(arguments: argparse.Namespace) -> Settings:
         arguments.results,
         arguments.idle_timeout,
         arguments.max_connections,
+        arguments.operators,
     )
 
 

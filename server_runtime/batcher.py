@@ -23,6 +23,7 @@ from server_runtime.batch import Batch, Sender
 from server_runtime.catalog import Catalog, Route
 from server_runtime.model import Model
 from server_runtime.naming import fitted_replies
+from server_runtime.page.notes import Notes
 from server_runtime.results import Recorder, result_lines
 from server_runtime.stats import Stats
 
@@ -61,6 +62,7 @@ class Batcher:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self.stats = catalog, Stats()
         self.recorders: list[Recorder] = []
+        self.notes: Notes | None = None  # for the fleet page
         self.queued_bytes = 0  # in the batches that are closed, and not yet answered
         self._batches: deque[Batch] = deque()
         self._open: Batch | None = None  # the last of those, while it has room
@@ -122,9 +124,13 @@ class Batcher:
     def _answer(self, batch: Batch) -> None:
         self.queued_bytes -= 0 if batch.is_refused else batch.size
         batch.server_ns = perf_counter_ns() - batch.opened_ns
+        # Now, because a connection that has its answer may go on to take another name.
+        devices = [sender.device for sender in batch.senders] if self.notes else []
         for sender, reply in zip(batch.senders, batch.told, strict=True):
             sender.answer(reply, batch)
         self.stats.add_replies(batch.replies, batch.server_ns)
+        if self.notes:
+            self.notes.add(devices, batch.packets, batch.replies, batch.routes, batch.sample_times)
 
     def _fail(self, error: Exception) -> None:
         self._failed_at = monotonic()

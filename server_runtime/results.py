@@ -55,7 +55,7 @@ def _minute(minutes: int) -> str:
     return datetime.fromtimestamp(60 * minutes, UTC).isoformat()[:17]
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     """ISO 8601, rounded down to a millisecond. It takes a third of datetime's time."""
     minutes, ms = divmod(int(seconds * 1000), 60_000)
     return f"{_minute(minutes)}{ms // 1000:02}.{ms % 1000:03}+00:00"
@@ -63,8 +63,8 @@ def _clock(seconds: float) -> str:
 
 def result_lines(batch: Batch) -> list[str]:
     """Call it once for each batch, in order: it also counts each sender's packets."""
-    recorded, older, lines = f'","time":"{_clock(time())}"}}', batch.sampled_at, []
-    fresh = f',"sample_time":"{_clock(batch.arrived_at)}{recorded}'
+    recorded, older, lines = f'","time":"{clock(time())}"}}', batch.sampled_at, []
+    fresh = f',"sample_time":"{clock(batch.arrived_at)}{recorded}'
     for index, sender, packet, reply in zip(count(), batch.senders, batch.packets, batch.replies):
         sequence, members = sender.stamp or (unwrap(reply[1], sender.sequence), "")
         if len(packet) >= HEADER_BYTES:
@@ -72,7 +72,7 @@ def result_lines(batch: Batch) -> list[str]:
         if reply[0]:
             continue
         route = batch.routes[packet[:3]]
-        times = f',"sample_time":"{_clock(older[index])}{recorded}' if index in older else fresh
+        times = f',"sample_time":"{clock(older[index])}{recorded}' if index in older else fresh
         start = f'{{"device":{_quoted(sender.device)},"sequence":{sequence},"sample":'
         for sample, found in enumerate(findings(route, packet, reply)):
             lines.append(f"{start}{sample},{found}{route.members}{members}{times}")

@@ -15,6 +15,7 @@ from fewbytes.errors import UserError
 from server_runtime.access import Access, hosts_to_bind
 from server_runtime.batcher import Batcher
 from server_runtime.catalog import Catalog
+from server_runtime.page.notes import Notes
 from server_runtime.results import ResultsFile
 from server_runtime.settings import Settings
 from server_runtime.stats import Stats
@@ -59,6 +60,13 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
     if limit < settings.max_connections:
         log.warning("The limit on open files leaves room for only %d connections.", limit)
     connections = Connections(batcher, access, limit, settings.idle_timeout_s)
+    if settings.has_page:
+        from server_runtime.page.site import Page
+        from server_runtime.transports.http import http_protocol
+
+        page = Page(settings, access)
+        watches += page.watches
+        batcher.notes = Notes(page.record.add)
     async with AsyncExitStack() as stack:
         urls, bridge = [], None
 
@@ -75,14 +83,14 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         stack.push_async_callback(_drain, connections)
         for address, its_hosts in zip(settings.listen, hosts, strict=True):
             accept: Callable[[], Any] = partial(Connection, connections)
-            if address.scheme in ("http", "https"):
-                from server_runtime.transports.http import http_protocol
-
-                accept = await stack.enter_async_context(http_protocol(connections, faults))
+            if address.is_http:
+                accept = await stack.enter_async_context(http_protocol(connections, faults, page))
             listener = await _listen(address, its_hosts, accept, access)
             stack.callback(listener.close)
             urls.append(str(replace(address, port=listener.sockets[0].getsockname()[1])))
             log.info("Listening on %s.", urls[-1])
+            if address.is_http:
+                log.info("The fleet page is at %s/.", urls[-1])
         stack.callback(asyncio.create_task(_keep_house(connections, watches)).cancel)
         stack.callback(asyncio.create_task(_report_refusals(batcher.stats)).cancel)
         yield Server(urls, batcher, connections)
@@ -107,6 +115,8 @@ async def _keep_house(connections: Connections, watches: list[Watch]) -> None:
     while True:
         await asyncio.sleep(_POLL_S)
         connections.sweep()
+        if notes := connections.batcher.notes:
+            notes.flush()
         for watch in watches:
             await asyncio.to_thread(watch.poll)
 

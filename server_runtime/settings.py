@@ -67,6 +67,11 @@ class Settings:
     results: Path | None = None
     idle_timeout_s: float = 600
     max_connections: int = 16384
+    operators: Path | None = None
+
+    @property
+    def has_page(self) -> bool:
+        return any(address.is_http for address in self.listen)
 
     def __post_init__(self) -> None:
         uses_tls = any(address.is_tls for address in self.listen)
@@ -74,6 +79,8 @@ class Settings:
             raise UserError("No listener would use the certificates; add --listen tls://HOST:PORT.")
         if self.tokens and not self.listen:
             raise UserError("Tokens guard only --listen; over MQTT, use the broker's own accounts.")
+        if self.operators and not self.has_page:
+            raise UserError("--operators guards the fleet page; add --listen http://HOST:PORT.")
         lorawan = self.broker if self.broker and self.broker.format != "fewbytes" else None
         if lorawan and not (self.results or lorawan.results_topic or lorawan.downlinks):
             raise UserError("The labels of LoRaWAN uplinks would go nowhere; give --results FILE.")

@@ -18,6 +18,7 @@ from fewbytes.packet import MAX_AGE_S, MAX_PACKET_BYTES, Status, is_device_name,
 from server_runtime.access import certified_name
 from server_runtime.batch import Batch, Labels
 from server_runtime.metrics import metrics_registry
+from server_runtime.page.site import PATHS, Page
 from server_runtime.results import findings
 from server_runtime.tokens import digest
 from server_runtime.transports.tcp import GREETING_TIMEOUT_S, Connections
@@ -58,7 +59,10 @@ class _HttpSender:
 
 
 class _Api:
-    def __init__(self, connections: Connections, faults: Callable[[], list[str]]) -> None:
+    def __init__(
+        self, connections: Connections, faults: Callable[[], list[str]], page: Page
+    ) -> None:
+        self._page = page
         self._access, self._batcher, self._faults = connections.access, connections.batcher, faults
         self._registry = metrics_registry(connections)
         self.active: dict[web.RequestHandler, float] = {}  # when each connection was last used
@@ -84,6 +88,11 @@ class _Api:
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self.active[request.protocol] = monotonic()
+        if request.method == "GET" and request.path in PATHS and (notes := self._batcher.notes):
+            notes.flush()
+            query = request.rel_url.raw_query_string
+            status, headers, body = self._page.respond(request.path, query, request.headers)
+            return web.Response(status=status, headers=headers, body=body)
         if request.path != "/health" and self._identify(request) is None:
             cure = "Send Authorization: Bearer TOKEN, with a token issued for this server."
             if self._access.tokens is None:
@@ -145,10 +154,10 @@ class _Api:
 
 @asynccontextmanager
 async def http_protocol(
-    connections: Connections, faults: Callable[[], list[str]]
+    connections: Connections, faults: Callable[[], list[str]], page: Page
 ) -> AsyncIterator[Callable[[], asyncio.Protocol]]:
     """Yields what a listener calls for each connection."""
-    api = _Api(connections, faults)
+    api = _Api(connections, faults, page)
     # Three characters a byte leave room for hex with spaces.
     app = web.Application(middlewares=[api.guard], client_max_size=3 * MAX_PACKET_BYTES)
     app.router.add_post("/classify", api.classify)

@@ -35,7 +35,7 @@ from train.model.architecture import ClassifierSpec
 
 FLASHED = 3
 # As the runtime of the first release sends it, byte for byte.
-RELEASED_HELLO = b'\x2f\0\0\0\0{"device":"pi","sequence":1798907500000000}'
+RELEASED_HELLO = b'\x2f\0\0\0\0{"device":"pi","sequence":1798907957079443}'
 
 
 def fleet_of(classes, encoder=None):
@@ -120,7 +120,7 @@ def test_a_released_device_gets_only_its_own_labels_and_the_results_get_all(stor
         device.send(*(story.packet[:4] + payload.tobytes() for payload in story.payloads))
         story.check_told(*(device.receive() for _ in story.payloads))
     with mqtt_device(site.broker, "fewbytes/pi/down") as device:
-        device.publish("fewbytes/pi/up", story.packet, 1798907500000000)
+        device.publish("fewbytes/pi/up", story.packet, 1798907957079443)
         story.check_told(device.receive().payload)
     facts = f"{story.encoder.tag:06x}", story.new.classifier_id
     rows = zip(story.labels, story.nearest, story.payloads, strict=True)
