@@ -40,7 +40,7 @@ _STEADY_JITTER = 0.35  # one packet in ten lost gives about 0.1, and random even
 _MISSED_PACKETS = 6
 _DAY_S = 86400
 DRIFTED_SHARE, _JUDGED_TO_KNOW = 0.6, 25
-_UNKNOWN_SHARE, _ANSWERS_TO_KNOW = 0.5, 10
+UNKNOWN_SHARE, _ANSWERS_TO_KNOW = 0.5, 10
 
 
 class State(IntEnum):
@@ -111,6 +111,6 @@ def states(devices: Devices, now: float) -> Array:
         State.MALFORMED: (status == Status.MALFORMED) | (status == Status.TOO_LARGE),
         State.SILENT: is_quiet & devices["is_named"],
         State.DRIFTED: odd_share(devices) >= DRIFTED_SHARE,
-        State.UNKNOWN: unknown_share(devices) >= _UNKNOWN_SHARE,
+        State.UNKNOWN: unknown_share(devices) >= UNKNOWN_SHARE,
     }
     return np.select(list(faults.values()), list(map(int, faults)), int(State.OK))

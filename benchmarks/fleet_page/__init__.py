@@ -1,0 +1,1 @@
+"""What the fleet page costs, how well it tells drift, and its picture."""
