@@ -20,14 +20,7 @@ from train.fleet import Fleet, Profile
 from train.model.architecture import ClassifierSpec
 
 UBSAN = ("-O1", "-fsanitize=undefined,address", "-fno-sanitize-recover=all")
-USUAL_CORES = {
-    "portable": "host",
-    "cortex-m0": "cortex-m0",
-    "cortex-m0-small": "cortex-m0",
-    "cortex-m4": "cortex-m4",
-    "cortex-m55": "cortex-m55",
-    "raspberry-pi": "cortex-a53",
-}
+USUAL_CORES = cores.USUAL_CORES
 
 
 def need(*tools):
@@ -47,7 +40,7 @@ def compiled_constant_bytes(source, core):
     compiled = source.with_suffix(".o")
     call(*core.compiler, "-O0", "-fdata-sections", "-c", source, "-o", compiled)
     sections = call(core.binutil("size"), "-A", compiled).decode()
-    return sum(map(int, re.findall(r"^\.(?:ro)?data\S* +(\d+)", sections, re.MULTILINE)))
+    return sum(map(int, re.findall(r"^\.s?(?:ro)?data\S* +(\d+)", sections, re.MULTILINE)))
 
 
 def encoder_of(projection, bits=8):
@@ -93,6 +86,12 @@ def check_projection(encoder, folder, x=None, **options):
     answers = answers_of(encoder, folder, requests, **options)
     assert_answers(answers, encoder, np.concatenate([x, x]))
     return answers
+
+
+def assert_counts_are_as_modelled(result):
+    """What the export prints, against what benchmarks.kernels.measure counted."""
+    assert result["modelled_instructions"] == pytest.approx(result["instructions"], rel=0.1)
+    assert result["modelled_streamed"] == pytest.approx(result["streamed_instructions"], rel=0.1)
 
 
 def telling(preparation, windows, most_rows=1024):

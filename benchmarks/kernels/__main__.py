@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from export.device.targets import TARGETS
@@ -19,6 +20,8 @@ _RUNS = [
     ("portable", "cortex-m4"),
     ("cortex-m55", "cortex-m55"),
     ("portable", "cortex-m55"),
+    ("rv32", "rv32"),
+    ("portable", "rv32"),
     ("raspberry-pi", "cortex-a53"),
     ("portable", "cortex-a53"),
 ]
@@ -43,6 +46,7 @@ def main() -> None:
     parser = cli.Parser("benchmarks.kernels", __doc__, "--json", "--m 784 --d 9 --target cortex-m4")
     parser.add_argument("--m", type=int, nargs="+", help="readings in a sample")
     parser.add_argument("--d", type=int, nargs="+", help="values in a payload")
+    parser.add_argument("--kept", type=int, help="prune W to this many weights a row")
     parser.add_argument("--target", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--spectrum", action="store_true", help="count the log spectrum instead")
     parser.add_argument(
@@ -51,16 +55,19 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     args = parser.parse_args()
     is_before_w = args.spectrum or args.front_ends
-    if is_before_w and (args.m or args.d):
-        parser.error("--spectrum and --front-ends count their own windows, without --m or --d")
+    if is_before_w and (args.m or args.d or args.kept):
+        parser.error("--spectrum and --front-ends count their own windows, without a shape of W")
     shapes = _SHAPES
     if args.m or args.d:
         shapes = list(itertools.product(args.m or [1024], args.d or [6, 20]))
     if not all(0 < m <= 4096 and 0 < d <= 256 and m * d <= 200_000 for m, d in shapes):
         parser.error("the emulated boards hold m up to 4,096, d up to 256 and m × d up to 200,000")
+    if args.kept is not None and not all(0 < args.kept <= m for m, _ in shapes):
+        parser.error("--kept must be from 1 to the smallest m")
 
     from benchmarks.kernels.cores import CORES
     from benchmarks.kernels.front_ends import CHAINS, SPECTRA, measure_front_ends
+    from benchmarks.kernels.matrices import pruned_encoder
     from benchmarks.kernels.measure import measure
     from benchmarks.synthetic import random_encoder
 
@@ -77,9 +84,10 @@ def main() -> None:
             results = [row for job in parts for row in job.result()]
         else:
             cli.note(f"Building and tracing {len(shapes) * len(runs)} kernels.")
-            jobs = [pool.submit(measure, random_encoder(*s), *r) for s in shapes for r in runs]
+            make = partial(pruned_encoder, kept=args.kept) if args.kept else random_encoder
+            jobs = [pool.submit(measure, make(*s), *r) for s in shapes for r in runs]
             results = [job.result() for job in jobs]
-    for result in () if is_before_w else results:
+    for result in () if is_before_w or args.kept else results:
         result["cmsis_nn_recorded"] = _CMSIS_NN.get((result["core"], result["m"], result["d"]))
     print(json.dumps({"results": results}) if args.json else _table(results))
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 import export
 from export.device.c_source import write_c_library
+from export.device.targets import TARGETS
 from fewbytes.encoder import Encoder
 from fewbytes.packet import HEADER_BYTES
 
@@ -62,11 +63,22 @@ CORES = {
     "cortex-m55": _cortex_m("cortex-m55", "mps3-an547", "-mfloat-abi=hard"),
     # The M55 runs everything that an M33 does, and QEMU's M33 boards have another memory map.
     "cortex-m33": _cortex_m("cortex-m33", "mps3-an547"),
+    # Ibex has exactly the ESP32-C3's extensions: no atomics and no floating point.
+    "rv32": Core(
+        ("riscv64-unknown-elf-gcc", *TARGETS["rv32"].flags.split(), "-ffreestanding"),
+        ("-nostdlib", "-Wl,--no-warn-rwx-segments", str(HERE / "rv32_board.c"), "-lgcc"),
+        ("qemu-riscv32", "-cpu", "lowrisc-ibex"),
+    ),
     "cortex-a53": _linux("aarch64-linux-gnu-gcc -mcpu=cortex-a53", "qemu-aarch64 -cpu cortex-a53"),
     "cortex-a76": _linux("aarch64-linux-gnu-gcc -mcpu=cortex-a76", "qemu-aarch64 -cpu cortex-a76"),
     "cortex-a7": _linux(
         "arm-linux-gnueabihf-gcc -march=armv7-a -mfpu=neon", "qemu-arm -cpu cortex-a7"
     ),
+}
+USUAL_CORES = {name: name for name in TARGETS} | {
+    "portable": "host",
+    "cortex-m0-small": "cortex-m0",
+    "raspberry-pi": "cortex-a53",
 }
 
 

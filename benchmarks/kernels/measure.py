@@ -4,6 +4,7 @@ import re
 import subprocess
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,15 @@ import numpy as np
 
 from benchmarks.kernels import cores
 from benchmarks.kernels.cycles import MODELLED_CORES, model_cycles
+from export.device.costs import kernel_costs
 from export.device.kernels import plan_kernel
+from export.device.selftest import steered_noise
+from export.device.speeds import STREAMED_PIECE
 from export.device.targets import TARGETS
 from fewbytes.encoder import Encoder
+from fewbytes.preparation import Preparation
 from fewbytes.projection import Projection
 
-STREAMED_PIECE = 32
 _STREAMING = ("profile_begin", "profile_feed", "profile_finish")
 
 
@@ -51,22 +55,38 @@ def cycles_of(core_name: str, addresses: list[int], program: Path) -> int | None
     return model_cycles(core_name, addresses, _output(objdump, "-d", "--no-show-raw-insn", program))
 
 
-def code_bytes(core: cores.Core, folder: Path) -> int:
-    """All the code of profile.c: projection, streaming and packets."""
+def compiled_bytes(core: cores.Core, folder: Path) -> tuple[int, int]:
+    """All the code of profile.c, with streaming and packets, and all its constants."""
     compiled = folder / "profile.o"
     _output(*core.compiler, "-O2", "-c", folder / "src/profile.c", "-o", compiled)
     sections = _output(core.binutil("size"), "-A", compiled)
-    return sum(map(int, re.findall(r"^\.text\S* +(\d+)", sections, re.MULTILINE)))
+    code, constants = (
+        sum(map(int, re.findall(rf"^\.{name}\S* +(\d+)", sections, re.MULTILINE)))
+        for name in ("text", "s?rodata")
+    )
+    return code, constants
 
 
-def measure(encoder: Encoder, target: str, core_name: str) -> dict[str, Any]:
+def code_bytes(core: cores.Core, folder: Path) -> int:
+    return compiled_bytes(core, folder)[0]
+
+
+def measure(
+    encoder: Encoder, target: str, core_name: str | None = None, max_flash: int | None = None
+) -> dict[str, Any]:
+    """The instructions of W alone, for any encoder, and the compiled size of its whole library."""
+    core_name = core_name or cores.USUAL_CORES[target].replace("host", "cortex-m0")
     core, projection = cores.CORES[core_name], encoder.projection
     assert isinstance(projection, Projection)
-    kernel = plan_kernel(encoder, TARGETS[target])
-    x = np.random.default_rng(0).integers(0, 256, projection.m, dtype=np.uint8)
+    modelled = kernel_costs(plan_kernel(encoder, TARGETS[target], max_flash))
+    alone = replace(encoder, preparation=Preparation.of_bytes((projection.m,)))
+    x = steered_noise(projection)[0]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        cores.write_profile(encoder, target, folder)
+        cores.write_profile(encoder, target, folder, max_flash)
+        code, constants = compiled_bytes(core, folder)
+        if encoder.preparation.scaling or encoder.preparation.trigger:
+            cores.write_profile(alone, target, folder, modelled.flash_bytes)
         program = cores.build(core, folder, ["-O2", "-DSKIP_SELFTEST"])
         requests = cores.request(x) + cores.request(x, STREAMED_PIECE)
         output, calls = traced(core, program, requests)
@@ -79,11 +99,14 @@ def measure(encoder: Encoder, target: str, core_name: str) -> dict[str, Any]:
             "core": core_name,
             "m": projection.m,
             "d": projection.d,
+            "form": modelled.form,
+            "multiply_adds": modelled.multiply_adds,
             "instructions": len(whole),
+            "modelled_instructions": modelled.instructions,
             "streamed_instructions": sum(len(calls[name]) for name in _STREAMING),
+            "modelled_streamed": modelled.streamed_instructions,
             "modelled_cycles": cycles_of(core_name, whole, program),
-            "code_bytes": code_bytes(core, folder),
-            "stack_bytes": 4 * int(answers["stack_words"].max()) or None,  # Cortex-M only
-            "weight_bytes": kernel.weight_bytes,
-            "constant_bytes": kernel.flash_bytes,
+            "code_bytes": code,
+            "stack_bytes": 4 * int(answers["stack_words"].max()) or None,  # microcontrollers only
+            "constant_bytes": constants,
         }

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from export.device import export_device
+from export.device.speeds import STREAMED_PIECE
 from export.device.targets import TARGETS
 from fewbytes import cli
 
 
 def _summary(report: dict[str, Any]) -> str:
     lines = ["Profile {profile} for {target}, in {out}", "  input          {input}"]
+    core = " on a Cortex-M0" if report["target"] == "portable" else ""
     if "c_name" in report:  # the raw profile has no C
         lines += [
             "  C identifiers  start with {c_name}",
@@ -19,7 +21,6 @@ def _summary(report: dict[str, Any]) -> str:
             "  RAM            {ram_bytes:,} bytes while streaming, plus stack; no heap",
         ]
     if "front_end_instructions" in report:
-        core = " on a Cortex-M0" if report["target"] == "portable" else ""
         lines += [
             "  before W       {front_end}",
             "                 {front_end_flash_bytes:,} of that flash and {front_end_ram_bytes:,} "
@@ -30,10 +31,15 @@ def _summary(report: dict[str, Any]) -> str:
             + f"{core} (modelled);",
             "                 model.tflite takes the {x_bytes:,} bytes that this makes of a sample",
         ]
-    lines += [
-        "  multiply-adds  {multiply_adds:,} a sample",
-        "  bytes a sample {payload_bytes:,} ({packet_bytes:,} as a packet), from {raw_bytes:,} raw",
-    ]
+    if "form" in report:
+        lines += [
+            "  multiply-adds  {multiply_adds:,} a sample; W is stored {form}",
+            "  instructions   about {instructions:,} for W, or {streamed_instructions:,} "
+            f"in pieces of {STREAMED_PIECE}{core} (modelled)",
+        ]
+    lines.append(
+        "  bytes a sample {payload_bytes:,} ({packet_bytes:,} as a packet), from {raw_bytes:,} raw"
+    )
     if "error_percent" in report:
         lines += [
             "  clipped        {clipped_percent:.2f}% of values",

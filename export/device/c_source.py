@@ -14,7 +14,7 @@ import fewbytes
 from export.device.costs import device_costs
 from export.device.kernels import plan_kernel
 from export.device.selftest import firmware_selftest, steered_noise
-from export.device.targets import PORTABLE, find_target
+from export.device.targets import find_target
 from export.device.tflite import arena_bytes
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
@@ -27,7 +27,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 _READING_TYPES = {"uint8": "uint8_t", "int16": "int16_t", "int32": "int32_t", "float32": "float"}
 # Nine digits name any float32 exactly.
 _LITERALS = {"uint8": " 0x%02x,", "uint32": " 0x%08x,", "float32": " %.8ef,"}
-_LIBRARY = ("src/*", "CMakeLists.txt*", "library.*", "examples/SerialSensor/*")
+_LIBRARY = ("src/*", "CMakeLists.txt*", "library.*", "zephyr/*", "examples/SerialSensor/*")
 _BARE_METAL = "examples/BareMetal/*"
 
 
@@ -102,7 +102,7 @@ def write_c_library(
         "version": fewbytes.__version__,
         "target": target,
         "target_name": target_name,
-        "is_portable": kernel.method is PORTABLE,
+        "is_portable": kernel.method.template == "portable",
         "encoder": encoder,
         "preparation": preparation,
         "kernel": kernel,

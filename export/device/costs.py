@@ -1,18 +1,27 @@
 """What an export costs a device, under the keys of its report."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from export.device.kernels import MatrixKernel
-from export.device.targets import Target
+import numpy as np
+from numpy.typing import NDArray
+
+from export.device.kernels import Kernel, cheapest_kernel, instructions
+from export.device.targets import Target, find_target
 from fewbytes.encoder import Encoder
+from fewbytes.errors import UserError
 from fewbytes.front_ends.interface import Costs
 from fewbytes.preparation import Preparation
+from fewbytes.projection import Projection
+
+
+def _rounded(count: float) -> int:
+    """To three digits."""
+    return int(float(f"{count:.3g}"))
 
 
 def _instructions(costs: Costs, target: Target, samples: float = 1) -> int:
-    """To three digits."""
     count = sum(ratio * getattr(costs, kind) for kind, ratio in target.ratios._asdict().items())
-    return int(float(f"{samples * count:.3g}"))
+    return _rounded(samples * count)
 
 
 def _keys(prefix: str, costs: Costs, target: Target) -> dict[str, Any]:
@@ -45,10 +54,37 @@ def front_end_costs(preparation: Preparation, target: Target) -> dict[str, Any]:
     return report
 
 
-def device_costs(encoder: Encoder, target: Target, kernel: MatrixKernel) -> dict[str, Any]:
+class MatrixCosts(NamedTuple):
+    """Of one multiplication, with a bias and a division for each row. Instructions are modelled."""
+
+    form: str  # dense or sparse
+    flash_bytes: int  # of constants
+    ram_bytes: int  # of a stream
+    multiply_adds: int
+    instructions: int  # for a whole x
+    streamed_instructions: int  # for x in pieces of speeds.STREAMED_PIECE
+
+
+def kernel_costs(kernel: Kernel) -> MatrixCosts:
+    whole, streamed = (_rounded(instructions(kernel, each)) for each in kernel.method.speed)
+    return MatrixCosts(
+        kernel.form, kernel.flash_bytes, kernel.ram_bytes, kernel.multiply_adds, whole, streamed
+    )
+
+
+def matrix_costs(weights: NDArray[Any], target: str, max_flash: int | None = None) -> MatrixCosts:
+    """What an export would take for a matrix [rows, columns] that has its zeros where this has."""
+    pattern, twos = (weights != 0).astype(np.int8), np.full(len(weights), 2, np.int32)
+    kernel = cheapest_kernel(Projection(pattern, twos, twos), find_target(target), max_flash)
+    if max_flash is not None and kernel.flash_bytes > max_flash:
+        raise UserError(f"This matrix needs {kernel.flash_bytes:,} bytes, over {max_flash:,}.")
+    return kernel_costs(kernel)
+
+
+def device_costs(encoder: Encoder, target: Target, kernel: Kernel) -> dict[str, Any]:
     """The flash and the RAM include those of the trigger and the front ends."""
-    return {
+    return kernel_costs(kernel)._asdict() | {
         "flash_bytes": kernel.flash_bytes + encoder.preparation.flash_bytes,
-        "ram_bytes": 4 * encoder.d + 4 + encoder.preparation.costs.ram_bytes,
+        "ram_bytes": kernel.ram_bytes + encoder.preparation.costs.ram_bytes,
         **front_end_costs(encoder.preparation, target),
     }

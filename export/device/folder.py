@@ -76,7 +76,7 @@ def write_device_folder(
     with storage.staged_folder(out, device_model.MANIFEST) as stage:
         report: dict[str, Any] = {"target": target, "multiply_adds": 0}
         if not isinstance(projection, Identity):
-            report |= {"c_name": c_name, "multiply_adds": projection.weights.size}
+            report["c_name"] = c_name
             report |= write_c_library(encoder, stage, target, c_name, tflite, max_flash)
         report |= {
             "tflite_bytes": len(tflite),

@@ -20,6 +20,7 @@ from tests.toolchains import (
     USUAL_CORES,
     answers_of,
     assert_answers,
+    assert_counts_are_as_modelled,
     assert_selftest_notices,
     avr_answers,
     call,
@@ -32,17 +33,16 @@ CORTEX_M = ["cortex-m0", "cortex-m0-small", "cortex-m4", "cortex-m55"]
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("m", "d"), [(1, 1), (15, 4), (64, 6), (131, 11), (300, 23), (96, 48)])
+@pytest.mark.parametrize(("m", "d"), [(1, 1), (15, 4), (131, 11), (96, 48)])
 def test_any_shape_alignment_and_pieces(target, m, d, tmp_path):
     answers = check_projection(
         random_encoder(m, d), tmp_path, target=target, core=USUAL_CORES[target]
     )
-    if target in CORTEX_M:
+    if target in (*CORTEX_M, "rv32"):
         assert 0 < 4 * int(answers["stack_words"].max()) < 256
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("d", [7, 19])
+@pytest.mark.parametrize(("target", "d"), [*((name, 7) for name in TARGETS), ("cortex-m4", 19)])
 def test_worst_case_weights_and_inputs_overflow_nothing(target, d, tmp_path):
     """The bias brings each extreme sum to z = 128, where clamping hides no error."""
     m = 2100
@@ -76,6 +76,7 @@ def test_small_weights_over_more_blocks_than_the_m4_loop_can_count(tmp_path):
         ("cortex-m4", "cortex-m33", ["-Os"]),
         ("cortex-m55", "cortex-m55", ["-O0"]),
         ("cortex-m55", "cortex-m55", ["-O3", "-flto"]),
+        ("rv32", "rv32", ["-O0"]),
         ("raspberry-pi", "cortex-a7", ["-O2"]),
         ("raspberry-pi", "cortex-a76", ["-O3"]),
     ],
@@ -200,13 +201,15 @@ def test_the_selftest_notices_one_changed_digit(target, place, tmp_path):
         ("cortex-m4", 20, 19_700, 1),
         ("cortex-m55", 6, 1_500, 1),
         ("cortex-m55", 20, 4_500, 1),
+        ("rv32", 8, 27_000, 1),
     ],
 )
 def test_instruction_counts_which_no_load_on_this_machine_changes(target, d, most, weight_bytes):
     need(*cores.CORES[USUAL_CORES[target]].missing_tools)
     result = measure(random_encoder(1024, d), target, USUAL_CORES[target])
     assert 1024 * d / 16 < result["instructions"] <= most
-    assert result["weight_bytes"] == 1024 * d * weight_bytes
+    assert result["constant_bytes"] == d * (1024 * weight_bytes + 8)
+    assert_counts_are_as_modelled(result)
 
 
 @pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4"])

@@ -77,6 +77,7 @@ RUNTIMES = {
     "cortex-m0": partial(in_c, target="cortex-m0", core="cortex-m0"),
     "cortex-m4": partial(in_c, target="cortex-m4", core="cortex-m4"),
     "cortex-m55": partial(in_c, target="cortex-m55", core="cortex-m55"),
+    "rv32": partial(in_c, target="rv32", core="rv32"),
     "raspberry-pi": partial(in_c, target="raspberry-pi", core="cortex-a53"),
 }
 every_runtime = pytest.mark.parametrize("runtime", RUNTIMES.values(), ids=RUNTIMES)
@@ -123,6 +124,7 @@ def test_each_profile_gives_the_reference_bytes(runtime, parity_fleet, tmp_path)
         ("cortex-m0", "cortex-m0", ["-O2"]),
         ("cortex-m4", "cortex-m4", ["-O2"]),
         ("cortex-m55", "cortex-m55", ["-O2"]),
+        ("rv32", "rv32", ["-O2"]),
         ("raspberry-pi", "cortex-a53", ["-O2"]),
     ],
 )
