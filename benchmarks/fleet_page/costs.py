@@ -20,7 +20,8 @@ from server_runtime.catalog import Catalog, Route
 from server_runtime.page.history import BARS, SPANS_S
 from server_runtime.page.notes import Notes
 from server_runtime.page.site import Page
-from server_runtime.process import server_process
+from server_runtime.process import ServerProcess, server_process
+from server_runtime.server import allow_connections
 from server_runtime.settings import Settings
 from train.payloads import NO_CLASS, Payloads, Role
 
@@ -72,27 +73,33 @@ def _record_costs(route: Route, devices: int) -> Rows:
     return [(title, f"{value:.2f}") for title, value in rows]
 
 
-def _server_costs(route: Route, connections: int, rounds: int) -> Rows:
-    """Two real servers take turns under the same load over TCP; one of them has the page."""
-    scripts = staggered([exchanges(route.model, route.profile)], connections)
+def _server_costs(route: Route, senders: int, rounds: int) -> Rows:
+    """Two real servers, one with the page, are loaded over TCP at once: they share the noise."""
+    scripts = staggered([exchanges(route.model, route.profile)], senders)
+    seconds = max(1, senders / 1000)  # so that connecting is a small part
+    allow_connections(2 * senders)
+
+    async def cost_us(server: ServerProcess) -> float:
+        used = psutil.Process(server.process.pid).cpu_times
+        before = sum(used()[:2])
+        report = await drive(server.url, scripts, seconds)
+        return float(1e6 * (sum(used()[:2]) - before) / report.right)
+
+    async def both(*servers: ServerProcess) -> list[float]:
+        return await asyncio.gather(*map(cost_us, servers))
+
     with server_process(route.folder) as plain, server_process(route.folder, *_HTTP) as paged:
-        costs = np.zeros((rounds, 2))
-        for turn, which in np.ndindex(rounds, 2):
-            server = (plain, paged)[which]
-            used = psutil.Process(server.process.pid).cpu_times
-            before = sum(used()[:2])
-            report = asyncio.run(drive(server.url, scripts, 1))
-            costs[turn, which] = 1e6 * (sum(used()[:2]) - before) / report.right
+        costs = np.array([asyncio.run(both(plain, paged)) for _ in range(rounds)])
     without, with_page = np.median(costs, axis=0)
     low, middle, high = np.percentile(100 * (costs[:, 1] / costs[:, 0] - 1), [25, 50, 75])
     return [
-        (f"a server with {connections} senders and no page, µs a packet", f"{without:.2f}"),
+        (f"a server with {senders:,} senders and no page, µs a packet", f"{without:.2f}"),
         ("the same with the page", f"{with_page:.2f}"),
         ("the rise in each round, %: median (quartiles)", f"{middle:.1f} ({low:.1f}, {high:.1f})"),
     ]
 
 
-def costs(folder: Path, devices: int, rounds: int) -> Rows:
+def costs(folder: Path, devices: int, senders: int, rounds: int) -> Rows:
     """For an untrained fleet of 10 classes at 7 bytes, with a drift reference of full size."""
     fleet, rng = random_fleet(64, [(28, 2)]), np.random.default_rng(0)
     levels, junk = rng.integers(0, 4, (2, 4000, 28), np.uint8)
@@ -103,4 +110,4 @@ def costs(folder: Path, devices: int, rounds: int) -> Rows:
     catalog = Catalog([folder])
     catalog.load()
     (route,) = catalog.routes.values()
-    return _record_costs(route, devices) + (_server_costs(route, _BATCH, rounds) if rounds else [])
+    return _record_costs(route, devices) + (_server_costs(route, senders, rounds) if rounds else [])

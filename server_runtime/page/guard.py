@@ -27,7 +27,8 @@ def _token(authorization: str) -> str:
 
 
 class Guard:
-    def __init__(self, settings: Settings, access: Access, operators: Path | None) -> None:
+    def __init__(self, settings: Settings, access: Access) -> None:
+        operators = settings.operators
         self.watches: list[Watch] = []
         self.takes_tokens = operators is not None
         self._access = access

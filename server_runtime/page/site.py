@@ -42,7 +42,7 @@ def _response(status: int, kind: str, body: bytes) -> Response:
 class Page:
     def __init__(self, settings: Settings, access: Access) -> None:
         self.record = Record()
-        self._guard = Guard(settings, access, getattr(settings, "operators", None))
+        self._guard = Guard(settings, access)
         self.watches = self._guard.watches
         self._files = {
             path: files(__package__).joinpath(f"static{path}").read_bytes() for path in _FILES

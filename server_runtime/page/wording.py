@@ -1,10 +1,10 @@
 """The page's numbers and verdicts, in words."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from server_runtime.page.health import State
+from server_runtime.results import clock
 
 TITLES = {
     State.SILENT: "Silent",
@@ -31,15 +31,9 @@ def percent(share: float | None) -> str:
     return "–" if share is None else "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def clock(seconds: float) -> str:
-    """As a result's sample_time is written."""
-    moment = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=int(seconds * 1000))
-    return moment.isoformat(timespec="milliseconds")
-
-
 FILTERS: dict[str, Callable[..., Any]] = {
     "ago": ago,
-    "clock": clock,
+    "clock": clock,  # as a result's sample_time, which the table of labels is matched with
     "count": "{:,.0f}".format,
     "duration": duration,
     "percent": percent,

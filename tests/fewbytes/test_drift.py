@@ -12,7 +12,7 @@ G = 9.81
 
 
 def wearing(person, count):
-    """An accelerometer's windows in g, of four activities. People differ in tilt, pace and force."""
+    """An accelerometer in g, in four activities. People differ in tilt, pace and force."""
     rng, y = np.random.default_rng(person), np.arange(count) % 4
     pace, force = rng.uniform(0.9, 1.1), rng.uniform(0.85, 1.15)
     gravity = np.array([[0, 0.1, 1], [0.7, 0, 0.7], [0.1, 0.2, 0.95], [0.2, 0.1, 0.95]])[y]
