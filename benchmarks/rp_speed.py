@@ -40,7 +40,8 @@ def sample_times_us(
     import torch
 
     from benchmarks.synthetic import random_fleet
-    from export.server.onnx_graph import classifier_graph, input_width
+    from export.server.answer import input_width
+from export.server.onnx_graph import classifier_graph
     from server_runtime.backends.onnx import OnnxBackend
     from train.fitting.torch_setup import autocast, keep_freed_memory
     from train.model.rp_layers import RPLayer
@@ -49,7 +50,7 @@ def sample_times_us(
     for layer in fleet.classifier.modules():
         if isinstance(layer, RPLayer):
             layer.form = form
-    backend = OnnxBackend(classifier_graph(fleet), input_width(fleet), spec.classes)
+    backend = OnnxBackend(classifier_graph(fleet), input_width(spec), spec.classes)
     features = torch.randn(_TRAINING_BATCH, spec.width)
     backend.features[: BATCHES[-1], : spec.width] = features[: BATCHES[-1]].numpy()
     times = [least_us(partial(backend.run, batch)) / batch for batch in BATCHES]

@@ -36,8 +36,8 @@ def logit_error(logits: NDArray[np.float32], reference: NDArray[np.float32]) -> 
 class ServedProfile:
     """The server's half of a profile: features = levels @ weight + bias.
 
-    A weight with one axis is the diagonal of that matrix. The last features are constants: they
-    bring the profile's threshold, temperature and classes to the graph that all profiles share.
+    A weight with one axis is the diagonal of that matrix. The last features bring the
+    profile's calibration and prototypes to the graph that all profiles share.
     """
 
     name: str
@@ -48,10 +48,11 @@ class ServedProfile:
     bias: NDArray[np.float32]  # [width]
     selftest_payloads: NDArray[np.uint8]  # [k, payload_bytes], synthetic
     selftest_logits: NDArray[np.float32]  # [k, classes], by PyTorch
+    selftest_distances: NDArray[np.float32]  # [k], from the prototypes
     flashed_classes: int  # how many of the classes, from the first, its device exports can name
     sends_events: bool = False  # so that its devices may be silent for long
     drift_reference: DriftReference | None = None
-    calibration: Calibration = field(default_factory=Calibration)  # as the bias holds it
+    calibration: Calibration = field(default_factory=Calibration)
 
     @cached_property
     def payload_bytes(self) -> int:
@@ -114,6 +115,7 @@ def save_server_model(model: ServerModel, folder: Path) -> None:
             bias=profile.bias,
             selftest_payloads=profile.selftest_payloads,
             selftest_logits=profile.selftest_logits,
+            selftest_distances=profile.selftest_distances,
             **drift,
         )
 
@@ -140,6 +142,7 @@ def load_server_model(folder: Path, precision: str = "fp32") -> ServerModel:
         with np.load(folder / name) as file:
             arrays = dict(file)
         drift = {k.removeprefix(_DRIFT): arrays.pop(k) for k in [*arrays] if k.startswith(_DRIFT)}
+        arrays.setdefault("selftest_distances", np.zeros(len(arrays["selftest_logits"]), "f4"))
         fields = {"flashed_classes": len(classes), **fields}
         fields["calibration"] = Calibration(**fields.get("calibration", {}))
         profiles.append(ServedProfile(**fields, **arrays, drift_reference=drift or None))

@@ -123,7 +123,7 @@ class Model:
             logits = self.logits([(first, first.selftest_payloads[picks].tobytes())])
             if logit_error(logits, first.selftest_logits[picks]) > tolerance:
                 return False
-            nearest, confidence = first.calibration.answers(logits)
+            nearest, confidence = first.calibration.answers(logits, first.selftest_distances[picks])
             if not np.array_equal(backend.label[:batch], nearest):
                 return False
             if not np.allclose(backend.confidence[:batch], confidence, atol=1 / 255):

@@ -47,7 +47,7 @@ class Metrics:
 
     test_samples: int
     error_percent: float  # of the nearest class, on the integer path
-    float_error_percent: float  # with W and z not rounded
+    float_error_percent: float | None  # with W and z not rounded; relearning has no such W
     clipped_percent: float  # of the values that fell outside 0..255
     unknown_percent: float = 0.0  # of the samples that are answered with ?
 
@@ -67,6 +67,7 @@ class Profile:
     test: Samples | None = None  # of a device that has data of its own
     calibration: Calibration = field(default_factory=Calibration)
     payloads: Payloads | None = None  # the first release kept none
+    prototypes: NDArray[np.float32] | None = None  # [k, d]: the levels amid clusters of payloads
     first_metrics: Metrics | None = None  # if it has relearned since
 
     @property
@@ -81,6 +82,19 @@ class Profile:
     @property
     def has_own_data(self) -> bool:
         return "source" in self.training
+
+    def distances(self, levels: NDArray[Any]) -> NDArray[np.float32]:
+        """[n]: squared, from each payload's features to those of the nearest prototype."""
+        if self.prototypes is None:
+            return np.zeros(len(levels), np.float32)
+        origin = self.prototypes.mean(axis=0)
+        points = (self.prototypes - origin) @ self.transition_weight
+        found = []
+        for chunk in np.array_split(levels, 1 + len(levels) * points.shape[1] // (1 << 22)):
+            own = (chunk - origin) @ self.transition_weight
+            nearest = ((points**2).sum(axis=1) - 2 * own @ points.T).min(axis=1)
+            found.append(nearest + (own**2).sum(axis=1))
+        return np.concatenate(found, dtype=np.float32)
 
 
 def class_numbers(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
@@ -188,7 +202,7 @@ class Fleet:
 
     def answers(self, profile: Profile, levels: NDArray[Any]) -> Answers:
         """What a server answers to levels [n, d]."""
-        return profile.calibration.answers(self.logits(profile, levels))
+        return profile.calibration.answers(self.logits(profile, levels), profile.distances(levels))
 
     def predict(
         self, samples: ArrayLike, profile: str | None = None, *, nearest: bool = False

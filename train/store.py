@@ -202,6 +202,7 @@ def _write_profile(profile: Profile, digest: str, folder: Path) -> None:
             **encoder.projection.arrays(),
             "transition_weight": profile.transition_weight,
             "transition_bias": profile.transition_bias,
+            **({} if profile.prototypes is None else {"prototypes": profile.prototypes}),
         }
         _write_arrays(stage / WEIGHTS, arrays)
         _write_test(stage, profile.test)
@@ -236,10 +237,18 @@ def _load_profile(
     metrics, first = (
         Metrics(**own) if (own := fields.get(key)) else None for key in ("metrics", "first_metrics")
     )
-    weight, bias = arrays["transition_weight"], arrays["transition_bias"]
-    calibration = Calibration(**fields.get("calibration", {}))
-    training = fields["training"]
-    return Profile(encoder, weight, bias, metrics, training, test, calibration, payloads, first)
+    return Profile(
+        encoder,
+        arrays["transition_weight"],
+        arrays["transition_bias"],
+        metrics,
+        fields["training"],
+        test,
+        Calibration(**fields.get("calibration", {})),
+        payloads,
+        arrays.get("prototypes"),
+        first,
+    )
 
 
 def load_fleet(folder: str | Path = DEFAULT_FLEET) -> Fleet:

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fewbytes import engines, storage
 from fewbytes.cli import note
-from fewbytes.drift import drift_reference
+from fewbytes.drift import DriftReference, drift_reference
+from fewbytes.encoder import RAW
 from fewbytes.packing import pack
 from fewbytes.server_model import (
     GRAPHS,
@@ -17,13 +19,14 @@ from fewbytes.server_model import (
     served_tags,
 )
 from train.fleet import Fleet, Profile
-from train.payloads import Role
+from train.payloads import Payloads, Role
 
 TRITON = "triton"
 _SELFTEST_SAMPLES = 8
 _REQUIREMENTS = """\
 # What python -m server_runtime needs. For a GPU add cuda-bindings, and tensorrt or tensorrt-rtx.
 aiohttp
+jinja2
 numpy
 onnxruntime>=1.18
 paho-mqtt>=2
@@ -32,38 +35,54 @@ uvloop
 """
 
 
-def _served_profile(fleet: Fleet, profile: Profile) -> ServedProfile:
+def _selftest_levels(profile: Profile) -> NDArray[np.uint8]:
+    """Random payloads are mostly unknown, so some are prototypes: the means of many."""
     encoder = profile.encoder
     rng = np.random.default_rng(encoder.tag)
     z = rng.integers(0, 256, (_SELFTEST_SAMPLES, encoder.d), dtype=np.uint8)
     z[0], z[1] = 0, 255
-    weight, constants = profile.transition_weight, profile.calibration.constants(len(fleet.classes))
-    trained = profile.payloads and profile.payloads.having(Role.TRAINING)
+    levels = z >> np.uint8(8 - encoder.bits)
+    if profile.prototypes is not None and encoder.name != RAW:
+        levels[-3:] = rng.choice(profile.prototypes, 3).round()
+    return levels
+
+
+def _drift_reference(payloads: Payloads) -> DriftReference | None:
+    trained = payloads.having(Role.TRAINING)
+    return drift_reference(trained.levels, trained.y, payloads.having(Role.JUNK).levels)
+
+
+def _served_profile(fleet: Fleet, profile: Profile) -> ServedProfile:
+    from export.server.answer import served_transition
+
+    encoder, levels = profile.encoder, _selftest_levels(profile)
     return ServedProfile(
         encoder.name,
         encoder.tag,
         encoder.d,
         encoder.bits,
-        weight if weight.ndim == 1 else np.pad(weight, ((0, 0), (0, len(constants)))),
-        np.concatenate([profile.transition_bias, constants]),
-        pack(z, encoder.bits),
-        fleet.logits(profile, z >> (8 - encoder.bits)),
+        *served_transition(profile, fleet.spec),
+        pack(levels << np.uint8(8 - encoder.bits), encoder.bits),
+        fleet.logits(profile, levels),
+        profile.distances(levels),
         len(encoder.classes),
         encoder.preparation.trigger is not None,
-        drift_reference(trained.levels, trained.y) if trained else None,
+        _drift_reference(profile.payloads) if profile.payloads else None,
         profile.calibration,
     )
 
 
 def export_server(fleet: Fleet, out: str | Path, *, triton: bool = False) -> ServerModel:
     """Write the server's folder in one step. A Triton repository already there is renewed."""
-    from export.server.onnx_graph import classifier_graph, input_width
+    from export.server.answer import input_width
+    from export.server.onnx_graph import classifier_graph
     from export.server.triton import write_repository
 
     out = Path(out)
     graphs = {precision: classifier_graph(fleet, precision) for precision in GRAPHS}
     profiles = tuple(_served_profile(fleet, profile) for profile in fleet.profiles)
-    model = ServerModel(fleet.classes, input_width(fleet), graphs, profiles, fleet.classifier_id)
+    width = input_width(fleet.spec)
+    model = ServerModel(fleet.classes, width, graphs, profiles, fleet.classifier_id)
     earlier = served_tags(out)
     with storage.staged_folder(out, MANIFEST) as stage:
         save_server_model(model, stage)

@@ -5,23 +5,21 @@ needs one more case in _layer. torch.onnx would take seconds and put paths in th
 """
 
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper, load_from_string, numpy_helper
+from numpy.typing import DTypeLike
+from onnx import TensorProto
 from torch import fx, nn
 
-from fewbytes.calibration import LEAST_CONFIDENCE
-from fewbytes.server_model import INPUT, OUTPUTS, UNKNOWN, ServedProfile
+from export.server.answer import OWN_FEATURES, add_answer, input_width, split_input
+from export.server.graph import Graph, batched
+from fewbytes.server_model import INPUT, OUTPUTS, ServedProfile
 from train.fleet import Fleet
 from train.model.classifiers import FromMaps, ToMaps
 from train.rp_layers import to_plain
 
-OPSET = 20
-PAYLOAD, NAME = "payload", "name"
-_IR_VERSION = 9  # the oldest that has this opset
+PAYLOAD = "payload"
 _LEAVES = ToMaps, FromMaps, nn.Conv2d
 _FUNCTIONS: dict[Any, str] = {
     operator.add: "Add",
@@ -30,39 +28,11 @@ _FUNCTIONS: dict[Any, str] = {
 }
 
 
-class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
-
-    def node(self, op: str, *inputs: str, name: str = "", **attributes: Any) -> str:
-        name = name or f"{op}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
-        return name
-
-    def constant(self, name: str, value: ArrayLike, dtype: DTypeLike) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
-        return name
-
-    def serialised(self, name: str, source: ValueInfoProto, *outputs: ValueInfoProto) -> bytes:
-        model = helper.make_model(
-            helper.make_graph(self.nodes, name, [source], outputs, self.constants),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=_IR_VERSION,
-            producer_name="fewbytes",
-        )
-        return bytes(model.SerializeToString(deterministic=True))
-
-
-def _batched(name: str, kind: int, *shape: int) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, kind, ["batch", *shape])
-
-
 def _window(layer: Any) -> dict[str, Any]:
     return {"kernel_shape": layer.kernel_size, "strides": layer.stride, "pads": layer.padding * 2}
 
 
-def _layer(graph: _Graph, layer: nn.Module, *inputs: str) -> str:
+def _layer(graph: Graph, layer: nn.Module, *inputs: str) -> str:
     """Inputs are the layer's argument, parameters and statistics, in torch's order."""
     match layer:
         case nn.Linear():
@@ -90,7 +60,7 @@ class _Tracer(fx.Tracer):
         return isinstance(module, _LEAVES) or super().is_leaf_module(module, name)
 
 
-def _trace(graph: _Graph, classifier: nn.Module, features: str, dtype: DTypeLike) -> str:
+def _trace(graph: Graph, classifier: nn.Module, features: str, dtype: DTypeLike) -> str:
     values: dict[fx.Node, str] = {}
     classifier = to_plain(classifier)
     first, *steps, last = _Tracer().trace(classifier).nodes
@@ -109,68 +79,30 @@ def _trace(graph: _Graph, classifier: nn.Module, features: str, dtype: DTypeLike
     return values[last.args[0]]
 
 
-def _input_parts(fleet: Fleet) -> tuple[int, ...]:
-    """The sizes of the classifier's own features, and of Calibration.constants after them."""
-    return fleet.spec.width, fleet.spec.classes, 1, 1
-
-
-def input_width(fleet: Fleet) -> int:
-    return sum(_input_parts(fleet))
-
-
-def _answer(graph: _Graph, offsets: str, threshold: str, sharpness: str) -> None:
-    """Calibration.answers, from the logits to the other two outputs."""
-    logits, label, confidence = OUTPUTS
-    axes = graph.constant("class_axis", [1], np.int64)
-    taught = graph.node("Add", logits, offsets)
-    best = graph.node("ArgMax", taught, axis=1, keepdims=0)
-    graph.node("Cast", best, to=TensorProto.INT32, name=label)
-    shares = graph.node("Softmax", graph.node("Mul", taught, sharpness))
-    least = graph.constant("least_confidence", LEAST_CONFIDENCE, np.float32)
-    known = graph.node("Max", graph.node("ReduceMax", shares, axes), least)
-    is_unknown = graph.node("Less", graph.node("ReduceMax", taught, axes), threshold)
-    either = graph.node("Where", is_unknown, graph.constant("none", 0, np.float32), known)
-    graph.node("Squeeze", either, axes, name=confidence)
-
-
 def classifier_graph(fleet: Fleet, precision: str = "fp32") -> bytes:
     """Features to logits, the nearest class and the confidence. No profile has a part in it."""
-    graph, (logits, label, confidence) = _Graph(), OUTPUTS
-    features, *constants = parts = "own_features", "offsets", "threshold", "sharpness"
-    sizes = graph.constant("input_parts", _input_parts(fleet), np.int64)
-    graph.nodes.append(helper.make_node("Split", (INPUT, sizes), parts, "parts", axis=1))
+    graph, (logits, label, confidence) = Graph(), OUTPUTS
+    split_input(graph, fleet.spec)
     if precision == "fp16":
-        features = graph.node("Cast", features, to=TensorProto.FLOAT16)
+        features = graph.node("Cast", OWN_FEATURES, to=TensorProto.FLOAT16)
         half = _trace(graph, fleet.classifier, features, np.float16)
         graph.node("Cast", half, to=TensorProto.FLOAT, name=logits)
     else:
-        graph.node("Identity", _trace(graph, fleet.classifier, features, np.float32), name=logits)
-    _answer(graph, *constants)
+        full = _trace(graph, fleet.classifier, OWN_FEATURES, np.float32)
+        graph.node("Identity", full, name=logits)
+    add_answer(graph)
     return graph.serialised(
         "classifier",
-        _batched(INPUT, TensorProto.FLOAT, input_width(fleet)),
-        _batched(logits, TensorProto.FLOAT, len(fleet.classes)),
-        _batched(label, TensorProto.INT32),
-        _batched(confidence, TensorProto.FLOAT),
+        batched(INPUT, TensorProto.FLOAT, input_width(fleet.spec)),
+        batched(logits, TensorProto.FLOAT, len(fleet.classes)),
+        batched(label, TensorProto.INT32),
+        batched(confidence, TensorProto.FLOAT),
     )
-
-
-def with_names(classifier: bytes, classes: Sequence[str]) -> bytes:
-    """The classifier's graph with one more output: each label as text, which is ? if unknown."""
-    model, graph, (_, label, confidence) = load_from_string(classifier), _Graph(), OUTPUTS
-    is_known = graph.node("Greater", confidence, "none", name="is_known")
-    last = graph.constant("unknown_label", len(classes), np.int32)
-    names = graph.constant("names", [*classes, UNKNOWN], object)
-    graph.node("Gather", names, graph.node("Where", is_known, label, last, name="at"), name=NAME)
-    model.graph.node.extend(graph.nodes)
-    model.graph.initializer.extend(graph.constants)
-    model.graph.output.append(_batched(NAME, TensorProto.STRING))
-    return bytes(model.SerializeToString(deterministic=True))
 
 
 def transition_graph(profile: ServedProfile) -> bytes:
     """Payloads, as they are sent, to the classifier's features."""
-    graph = _Graph()
+    graph = Graph()
     if profile.bits == 8:
         values = graph.node("Cast", PAYLOAD, to=TensorProto.FLOAT)
     else:
@@ -188,6 +120,6 @@ def transition_graph(profile: ServedProfile) -> bytes:
         graph.node("Gemm", values, weight, bias, name=INPUT)
     return graph.serialised(
         "transition",
-        _batched(PAYLOAD, TensorProto.UINT8, profile.payload_bytes),
-        _batched(INPUT, TensorProto.FLOAT, len(profile.bias)),
+        batched(PAYLOAD, TensorProto.UINT8, profile.payload_bytes),
+        batched(INPUT, TensorProto.FLOAT, len(profile.bias)),
     )

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from export.server.onnx_graph import NAME, PAYLOAD, transition_graph, with_names
+from export.server.answer import NAME, with_names
+from export.server.onnx_graph import PAYLOAD, transition_graph
 from fewbytes.packet import MAX_PACKET_SAMPLES
 from fewbytes.server_model import INPUT, OUTPUTS, ServedProfile, ServerModel
 
