@@ -1,5 +1,6 @@
 """Pruning within a fit: W starts dense, loses its weights by stages, and trains on without them."""
 
+import math
 from functools import cached_property
 
 import torch
@@ -9,19 +10,27 @@ from train.fitting.augmentation import Batches
 from train.fitting.schedule import Schedule
 from train.fitting.torch_setup import seed_torch
 from train.model.projection import Projections
-from train.model.sparse import Covariance
+from train.model.sparse import Covariance, SparseRows
 
 _FROM, _UNTIL = 0.2, 0.65  # as shares of the fit
 _MOST_STAGES, _STAGE_STEPS = 12, 25
+_SPARE = 0.4  # relative to the weights that a row keeps in the end
 _SAMPLES, _VALUES = 4096, 1 << 24
 
 
-def kept_after(step: int, steps: int, m: int, target: int) -> int:
-    """How many of m weights a row keeps after this step. The last are the hardest to lose."""
+def due(sparse: SparseRows, step: int, steps: int) -> tuple[int, int] | None:
+    """If a stage follows this step, the weights that a row keeps, and the spare ones that it gets.
+
+    The stages shrink, since the last weights are the hardest to lose.
+    """
     first, last = int(_FROM * steps), int(_UNTIL * steps)
-    stages = max(1, min(_MOST_STAGES, (last - first) // _STAGE_STEPS))
-    done = 0 if step < first else 1 + (step - first) * (stages - 1) // max(1, last - first)
-    return round(target * (m / target) ** (max(0, 1 - done / stages) ** 2))
+    gaps = min(_MOST_STAGES - 1, (last - first) // _STAGE_STEPS)
+    apart = max(1, (last - first) // max(1, gaps))
+    left, is_between = divmod(first + gaps * apart - step, apart)
+    if is_between or not 0 <= left <= gaps or sparse.is_done:
+        return None
+    kept = math.ceil(sparse.target * (sparse.m / sparse.target) ** ((left / (gaps + 1)) ** 2))
+    return kept, math.ceil(_SPARE * sparse.target) if left else 0
 
 
 def augmented_samples(batches: Batches) -> Tensor:
@@ -50,7 +59,6 @@ class Pruner:
     def advance(self, step: int) -> None:
         """Call it after each step's update."""
         for rows, sparse in self._projections.sparse_blocks():
-            count = kept_after(step, self._steps, sparse.mask.shape[1], sparse.target)
-            if count < sparse.count:
+            if counts := due(sparse, step, self._steps):
                 weights = self._projections.weights().detach()[rows]
-                sparse.prune(self._projections.rows.data[rows], weights, self._inputs, count)
+                sparse.prune(self._projections.rows.data[rows], weights, self._inputs, *counts)

@@ -62,19 +62,23 @@ def _eliminate(w: Tensor, at: Tensor, axes: Tensor, count: int) -> tuple[Tensor,
     return w, at
 
 
-def pruned(
-    weights: Tensor, mask: Tensor, covariance: Covariance, count: int
+def _regrown(pull: Tensor, at: Tensor, axes: Tensor, count: int) -> Tensor:
+    """[rows, count]: the columns with the most gradient that the kept ones cannot answer."""
+    own = axes[at]
+    answered = torch.cholesky_solve(own.mT @ pull.gather(1, at)[..., None], _factor(own))
+    return (pull - answered[..., 0] @ axes.T).abs().scatter(1, at, -1).topk(count).indices
+
+
+def _pruned(
+    weights: Tensor, mask: Tensor, pull: Tensor, inputs: Covariance, kept: int, spare: int
 ) -> tuple[Tensor, Tensor]:
-    """Weights [rows, m] with count of each row's mask left, and their mask."""
-    spread, axes = covariance
-    columns = mask.nonzero()[:, 1].view(len(mask), -1)
-    rows = max(1, _CHUNK_VALUES // (columns.shape[1] * axes.shape[1]))
-    chunks = zip(
-        (weights * spread).gather(1, columns).split(rows), columns.split(rows), strict=True
-    )
-    w, at = map(torch.cat, zip(*(_eliminate(*chunk, axes, count) for chunk in chunks), strict=True))
+    """The weights that are kept, and a mask that has spare columns besides."""
+    spread, axes = inputs
+    at = mask.nonzero()[:, 1].view(len(mask), -1)
+    w, at = _eliminate((weights * spread).gather(1, at), at, axes, kept)
+    allowed = torch.cat([at, _regrown(pull / spread, at, axes, spare)], dim=1)
     zeros = torch.zeros_like(weights)
-    return zeros.scatter(1, at, w) / spread, zeros.scatter(1, at, 1)
+    return zeros.scatter(1, at, w) / spread, zeros.scatter(1, allowed, 1)
 
 
 class SparseRows(nn.Module):
@@ -84,47 +88,70 @@ class SparseRows(nn.Module):
     swamp every step, since so few weights cannot cancel it by chance.
     """
 
-    count: Tensor  # of the weights that a row has now
+    count: Tensor  # of each row's mask; 0 while its owner still trains the rows in its dense way
     mask: Tensor  # [rows, m]
+    pull: Tensor  # [rows, m]: the sum of the gradients since the last pruning, masked or not
     gain: Tensor  # [rows, 1]
     axes: Tensor  # [m, rank]
     mixing: Tensor  # [rows, rank, rank]
 
     def __init__(self, rows: int, m: int, target: int) -> None:
         super().__init__()
-        self.target, rank = target, min(_WHITENED_RANK, m)
-        self.register_buffer("count", torch.tensor(m))
+        self.m, self.target, rank = m, target, min(_WHITENED_RANK, m)
+        self.register_buffer("count", torch.tensor(0))
         self.register_buffer("mask", torch.ones(rows, m))
+        self.register_buffer("pull", torch.zeros(rows, m))
         self.register_buffer("gain", torch.ones(rows, 1))
         self.register_buffer("axes", torch.zeros(m, rank))
         self.register_buffer("mixing", torch.zeros(rows, rank, rank))
 
     @property
     def has_begun(self) -> bool:
-        """Until then, its owner trains the rows in its own dense way."""
-        return int(self.count) < self.mask.shape[1]
+        return bool(self.count)
+
+    @property
+    def is_done(self) -> bool:
+        return int(self.count) == self.target
 
     def _mixed(self, rows: Tensor, mixing: Tensor) -> Tensor:
         rows = rows * self.mask
         return rows + ((rows @ self.axes)[:, None] @ mixing)[:, 0] @ self.axes.T * self.mask
 
+    def _gather_pull(self, gradient: Tensor) -> None:
+        self.pull += gradient
+
     def forward(self, coordinates: Tensor) -> Tensor:
-        return self._mixed(coordinates, self.mixing) * self.gain
+        weights = self._mixed(coordinates, self.mixing) * self.gain
+        if weights.requires_grad and not self.is_done:
+            weights.register_hook(self._gather_pull)  # type: ignore[no-untyped-call]
+        return weights
 
     @torch.no_grad()
-    def prune(self, coordinates: Tensor, weights: Tensor, inputs: Covariance, count: int) -> None:
-        """Cut these weights to count a row, and set the coordinates that give what is left."""
-        size = coordinates.mul(self.mask).norm(dim=1, keepdim=True) * (count / self.count) ** 0.5
-        weights, mask = pruned(weights, self.mask, inputs, count)
-        self.count.fill_(count)
-        self.mask.copy_(mask)
+    def prune(
+        self, coordinates: Tensor, weights: Tensor, inputs: Covariance, kept: int, spare: int
+    ) -> None:
+        """Cut each row to so many weights, and set the coordinates that give what is left.
+
+        It also gets spare ones, which start at 0 and compete with the others next time.
+        """
+        before = int(self.count) or self.m
+        kept = min(kept, before)
+        spare = min(spare, self.m - kept) * self.has_begun
+        size = (coordinates * self.mask).norm(dim=1, keepdim=True) * ((kept + spare) / before) ** 0.5
+        rows = max(1, _CHUNK_VALUES // (before * inputs.axes.shape[1]))
+        chunks = zip(*(part.split(rows) for part in (weights, self.mask, self.pull)), strict=True)
+        found = [_pruned(*chunk, inputs, kept, spare) for chunk in chunks]
+        weights, self.mask = map(torch.cat, zip(*found, strict=True))
+        self.count.fill_(kept + spare)
+        self.pull.zero_()
+
         leading = (inputs.axes * inputs.spread[:, None])[:, : self.axes.shape[1]]
         self.axes[:, : leading.shape[1]] = leading / _SOFT**0.5
-        grams = torch.stack([own.T @ own for own in (self.axes[row > 0] for row in mask)])
+        grams = torch.stack([own.T @ own for own in (self.axes[row > 0] for row in self.mask)])
         variances, turns = torch.linalg.eigh(grams)
         root = (1 + variances[:, None].clamp(min=0)).sqrt()
-        self.mixing.copy_(turns / -(root * (1 + root)) @ turns.mT)
-        found = self._mixed(weights, turns / (1 + root) @ turns.mT)
-        # The coordinates keep their size, so that a step turns a row as far as it did before.
-        self.gain.copy_(found.norm(dim=1, keepdim=True) / (size + 1e-20) + 1e-20)
-        coordinates.copy_(found / self.gain)
+        self.mixing.copy_(turns / -(root * (1 + root)) @ turns.mT)  # (I + axes·axesᵀ) ** -0.5
+        unmixed = self._mixed(weights, turns / (1 + root) @ turns.mT)
+        # Each coordinate keeps its size, so that a step turns a row as far as it did before.
+        self.gain.copy_(unmixed.norm(dim=1, keepdim=True) / (size + 1e-20) + 1e-20)
+        coordinates.copy_(unmixed / self.gain)
