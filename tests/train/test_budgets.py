@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
-from train.model.sizes import flash_bytes, plan_profiles
+from train.model.sizes import flash_bytes, plan_profiles, renamed
 
 PIXELS = Preparation.of_bytes((32, 32))
 
@@ -25,13 +25,20 @@ def test_a_budget_offers_each_width_that_adds_a_value():
     assert names(budgets=4) == [["d32b1", "d16b2", "d10b3", "d8b4", "d6b5", "d5b6", "d4"]]
 
 
-@given(st.integers(1, 200), st.integers(1032, 100_000))
+@given(st.integers(1, 200), st.integers(40, 100_000))
 def test_choices_keep_within_the_bytes_and_the_flash(budget, max_flash):
     (choices,) = plan_profiles(PIXELS, None, None, budget, max_flash)
     assert choices
     for shape in choices:
         assert shape.payload_bytes <= budget
-        assert flash_bytes(PIXELS, shape.d) <= max_flash
+        assert flash_bytes(PIXELS, shape.d, shape.kept) <= max_flash
+        assert not shape.kept or flash_bytes(PIXELS, shape.d, shape.kept + 4) > max_flash
+
+
+def test_a_budget_gives_up_a_value_where_its_name_is_taken():
+    given, budget = plan_profiles(PIXELS, 6, (8, 1), 6, None)
+    assert renamed(given, {"d6"}) == ()
+    assert [size.name for size in renamed(budget, {"d48b1", "d47b1"})] == ["d46b1"]
 
 
 @pytest.mark.parametrize(
@@ -42,8 +49,8 @@ def test_choices_keep_within_the_bytes_and_the_flash(budget, max_flash):
         ({"d": 4, "bits": 9}, "--bits 9"),
         ({"budgets": -1}, "--bytes -1"),
         ({"d": [4, 6, 8], "bits": [2, 3]}, "2 numbers for 3 profiles"),
-        ({"d": 6, "max_flash": 6000}, "6,192 bytes of flash"),
-        ({"budgets": 6, "max_flash": 1000}, "1,032 bytes of flash"),
+        ({"d": 6, "max_flash": 150}, "180 bytes of flash"),
+        ({"budgets": 6, "max_flash": 39}, "40 bytes of flash"),
         ({"d": range(1, 200)}, "up to 128 profiles"),
     ],
 )

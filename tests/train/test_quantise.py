@@ -22,3 +22,13 @@ def test_the_integer_projection_is_within_a_step_or_so_of_the_float_one(m):
 def test_a_row_of_zeros_gives_its_bias():
     x = np.arange(12, dtype=np.uint8).reshape(4, 3)
     assert (quantise(np.zeros((1, 3)), np.array([128.2]), x)(x) == 128).all()
+
+
+def test_zeros_stay_zeros_where_rounding_errors_are_passed_on():
+    """Alike readings, and small weights beside a large one, make passing errors on the better."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 256, (20, 1), np.uint8).repeat(300, axis=1)
+    weights = np.where(rng.random((1, 300)) < 0.3, 0.0004, 0)
+    weights[0, 0] = 0.2
+    rounded = quantise(weights, np.zeros(1), x).weights
+    assert rounded[0, 1:].any() and not rounded[weights == 0].any()

@@ -1,6 +1,7 @@
 """scikit-learn's projections, to be frozen in place of a learned one."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from fewbytes.errors import UserError
 from train.baselines.validation import Split, best, some_rows, validation_splits
 from train.fitting.recipe import PROJECTIONS
-from train.model.sizes import Choices, ProfileSize
+from train.model.sizes import Choices
 
 KINDS = PROJECTIONS[1:]
 MAX_NCA_SAMPLES = 10_000
@@ -54,7 +55,7 @@ def within_reach(choices: Choices, kind: str, samples: int, m: int, classes: int
         return choices
     require_possible(kind, samples, m, classes, choices[-1].d if len(choices) == 1 else 1)
     most = most_values(kind, samples, m, classes)
-    return tuple({min(s.d, most): ProfileSize(min(s.d, most), s.bits) for s in choices}.values())
+    return tuple({min(s.d, most): replace(s, d=min(s.d, most)) for s in choices}.values())
 
 
 def _fitted_rows(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -10,6 +11,7 @@ from tqdm import tqdm
 from train.fitting.checkpoint import Checkpoint
 from train.fitting.recipe import Recipe, Settings
 from train.fitting.statistics import zero_point
+from train.fitting.thinning import thinned
 from train.fitting.training_set import Fold, Plan, TrainingSet
 from train.fitting.validation import (
     EVIDENCE,
@@ -55,7 +57,7 @@ def search_plan(
 ) -> Plan:
     """Settle what the user left open: the recipe, and for each profile one of its choices."""
     recipe = settings.recipe
-    searches = recipe is None or any(len(own) > 1 for own in choices)
+    searches = recipe is None or any(own[0].may_thin for own in choices)
     title = f"searching for {samples.name}" if samples.name else "searching"
     with progress_bar(title, shown=progress and searches, unit=" trials") as bar:
         search = Search(samples, folds, settings, checkpoint, bar)
@@ -64,8 +66,10 @@ def search_plan(
             recipe = search.recipe(middle)
             if for_cnn:
                 recipe = search.cnn_recipe(recipe, middle)
-        sizes = dict.fromkeys(search.size(recipe, own) for own in choices)
-    return samples.plan(recipe, list(sizes))
+        sizes: dict[str, ProfileSize] = {}
+        for size in (search.size(recipe, own) for own in choices):
+            sizes.setdefault(size.name, size)
+    return samples.plan(recipe, list(sizes.values()))
 
 
 class Search:
@@ -166,9 +170,15 @@ class Search:
 
     def size(self, recipe: Recipe, choices: Choices) -> ProfileSize:
         start = choices.index(_likely(choices))
-        if not self.folds or len(choices) == 1:
+        if not self.folds:
             return choices[start]
-        return _climb(choices, start, lambda size: self.losses(recipe, size), EVIDENCE)
+        losses = partial(self.losses, recipe)
+        # The two neighbours differ twice as much as either does from the middle, so the better of
+        # them is a far surer guide to the direction than the first that happens to win.
+        steps = [step for step in (1, -1) if 0 <= start + step < len(choices)]
+        steps.sort(key=lambda step: float(losses(choices[start + step]).mean()))
+        size = _climb(choices, start, losses, EVIDENCE, steps[:1])
+        return thinned(size, self.samples.preparation, self.samples.count, losses)
 
 
 class _Walk:
@@ -201,9 +211,15 @@ def _likely(choices: Choices) -> ProfileSize:
     return min(choices, key=lambda size: abs(size.bits - 2))
 
 
-def _climb(rungs: Sequence[T], start: int, losses: Callable[[T], Tensor], evidence: float) -> T:
+def _climb(
+    rungs: Sequence[T],
+    start: int,
+    losses: Callable[[T], Tensor],
+    evidence: float,
+    directions: Sequence[int] = (1, -1),
+) -> T:
     """Go up the ladder for as long as that helps, or else down."""
-    for direction in (1, -1):
+    for direction in directions:
         at = start
         while 0 <= at + direction < len(rungs) and beats(
             losses(rungs[at + direction]), losses(rungs[at]), evidence

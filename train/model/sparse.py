@@ -11,7 +11,6 @@ from torch import Tensor, nn
 _RANK, _WHITENED_RANK = 128, 32
 _LEAST_VARIANCE = 0.003  # of an input by itself, relative to the inputs' mean
 _CHUNK_VALUES = 1 << 23
-_SOFT = 1.0
 
 
 class Covariance(NamedTuple):
@@ -137,7 +136,9 @@ class SparseRows(nn.Module):
         before = int(self.count) or self.m
         kept = min(kept, before)
         spare = min(spare, self.m - kept) * self.has_begun
-        size = (coordinates * self.mask).norm(dim=1, keepdim=True) * ((kept + spare) / before) ** 0.5
+        size = (coordinates * self.mask).norm(dim=1, keepdim=True) * (
+            (kept + spare) / before
+        ) ** 0.5
         rows = max(1, _CHUNK_VALUES // (before * inputs.axes.shape[1]))
         chunks = zip(*(part.split(rows) for part in (weights, self.mask, self.pull)), strict=True)
         found = [_pruned(*chunk, inputs, kept, spare) for chunk in chunks]
@@ -146,7 +147,7 @@ class SparseRows(nn.Module):
         self.pull.zero_()
 
         leading = (inputs.axes * inputs.spread[:, None])[:, : self.axes.shape[1]]
-        self.axes[:, : leading.shape[1]] = leading / _SOFT**0.5
+        self.axes[:, : leading.shape[1]] = leading
         grams = torch.stack([own.T @ own for own in (self.axes[row > 0] for row in self.mask)])
         variances, turns = torch.linalg.eigh(grams)
         root = (1 + variances[:, None].clamp(min=0)).sqrt()

@@ -1,0 +1,64 @@
+"""How far a byte budget's W is pruned beyond what a limit asks for."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from torch import Tensor
+
+from fewbytes.preparation import Preparation
+from fewbytes.sparse import GRANULE
+from train.fitting.validation import STRONG_EVIDENCE, beats
+from train.model.sizes import ProfileSize, flash_bytes
+
+_OF_DENSE = 1 / 7  # which halves a Cortex-M4's work, since a sparse weight takes it longer
+_OF_LIMIT = 2 / 3  # which leaves room for the wider tables of the fastest kernels
+_FEWEST_KEPT, _AMPLE_KEPT = 16, 64
+_WORTHWHILE = 0.8  # the most of a device's flash, front end and all, that a step may leave
+_LEAST_HELD = 300
+_MARGIN, _LEAST_MARGIN, _SURE = 0.05, 0.005, 2.0  # of the loss; absolute; standard errors
+
+
+def _rungs(size: ProfileSize, preparation: Preparation) -> Iterator[ProfileSize]:
+    """Ever thinner sizes, each of which saves the device enough to be worth a trial."""
+    most = preparation.m * _OF_DENSE
+    kept = size.kept * _OF_LIMIT or most
+    while kept >= _FEWEST_KEPT:
+        rung = replace(size, kept=GRANULE * round(kept / GRANULE))
+        before, after = (flash_bytes(preparation, size.d, each.kept) for each in (size, rung))
+        if after > _WORTHWHILE * before:
+            return
+        yield rung
+        size, kept = rung, min(most, kept / 2)
+
+
+def _is_mild(size: ProfileSize, rung: ProfileSize, preparation: Preparation, samples: int) -> bool:
+    """A small step below a limit; or one that leaves long rows, and a weight for every sample."""
+    is_ample = rung.kept >= _AMPLE_KEPT and rung.d * rung.kept >= samples
+    return preparation.sample_type.kind != "signal" and bool(size.kept or is_ample)
+
+
+def thinned(
+    size: ProfileSize,
+    preparation: Preparation,
+    samples: int,
+    losses: Callable[[ProfileSize], Tensor],
+) -> ProfileSize:
+    """The thinnest size that validation shows to be within a small margin of this one.
+
+    A short trial leaves a pruned W little time to recover, and on a few hundred samples it is
+    noisy. So a first step that is mild needs only that there be no strong evidence against it.
+    """
+    best = size
+    for rung in _rungs(size, preparation) if size.may_thin else ():
+        if len(reference := losses(size)) < _LEAST_HELD:
+            break
+        if best == size and _is_mild(size, rung, preparation, samples):
+            is_harmless = not beats(reference, losses(rung), STRONG_EVIDENCE)
+        else:
+            margin = _MARGIN * reference.mean() + _LEAST_MARGIN
+            can_tell = bool(reference.std() / len(reference) ** 0.5 < margin)
+            is_harmless = can_tell and beats(losses(rung), reference + margin, _SURE)
+        if not is_harmless:
+            break
+        best = rung
+    return best
