@@ -100,11 +100,12 @@ class Projections(nn.Module):
         self.rows.data.copy_(nn.functional.normalize(trained.rows.detach()))
         self.sparse.load_state_dict(trained.sparse.state_dict())
 
-    def forward(self, x: Tensor) -> list[Tensor]:
+    def forward(self, x: Tensor, real: int | None = None) -> list[Tensor]:
+        """Rows after the first `real` are junk, and do not set the scale."""
         z = x @ self.weights().T
         deviation = self.deviation
         if self.training:
-            deviation = (z.square().mean(dim=0) + 1e-12).sqrt()
+            deviation = (z[:real].square().mean(dim=0) + 1e-12).sqrt()
             self.deviation.lerp_(deviation.detach(), 0.1)
         values = self._quantise(z / (deviation * self.step)).split(self.row_counts, dim=1)
         return [*values, x] if self._has_raw else list(values)
