@@ -43,7 +43,8 @@ def _product(rows: Floats, matrix: Floats) -> Floats:
 
 def _scores(reference: DriftReference, levels: NDArray[np.uint8]) -> Floats:
     """[2, n]: the squared distance from the classes, and twice the log odds on junk."""
-    points = _product(levels[:, reference["columns"]] - reference["origin"], reference["whitening"])
+    values = levels[:, reference["columns"]].astype(np.float32)
+    points = _product(values - reference["origin"], reference["whitening"])
     means, variances, good = reference["means"], reference["variances"], int(reference["good"])
     weights = np.hstack([1 / variances, -2 * means / variances]).T
     distances = np.ascontiguousarray(_product(np.hstack([points**2, points]), weights).T)

@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.synthetic import random_fleet
 from export.server import export_server
+from fewbytes.errors import UserError
 from fewbytes.packet import ANSWER, Status, build_packet, build_reply
 from server_runtime.access import Access
 from server_runtime.benchmark.load import drive, exchanges, staggered
@@ -77,7 +78,8 @@ def _server_costs(route: Route, senders: int, rounds: int) -> Rows:
     """Two real servers, one with the page, are loaded over TCP at once: they share the noise."""
     scripts = staggered([exchanges(route.model, route.profile)], senders)
     seconds = max(1, senders / 1000)  # so that connecting is a small part
-    allow_connections(2 * senders)
+    if allow_connections(2 * senders) < 2 * senders:
+        raise UserError(f"Twice {senders} connections exceed the limit on open files; raise it.")
 
     async def cost_us(server: ServerProcess) -> float:
         used = psutil.Process(server.process.pid).cpu_times

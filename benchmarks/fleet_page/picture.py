@@ -30,7 +30,7 @@ _PUMPS = [f"{site}-{n}" for site in ("east", "north", "south", "west") for n in 
 def _spectra(states: NDArray[Any], rng: np.random.Generator) -> NDArray[np.float32]:
     """Vibration in 32 bands, in g."""
     shapes = np.random.default_rng(0).uniform(0.1, 1, (len(_STATES), 32))
-    return np.float32(shapes[states] * rng.lognormal(0, 0.15, (len(states), 32)))
+    return np.asarray(shapes[states] * rng.lognormal(0, 0.15, (len(states), 32)), np.float32)
 
 
 def _packets(encoder: Encoder, fault: str, rng: np.random.Generator) -> list[bytes]:

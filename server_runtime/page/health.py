@@ -89,7 +89,7 @@ def patience_s(devices: Devices) -> Array:
         _MISSED_PACKETS * usual_gap_s(devices), 1.5 * devices["second_longest_gap_s"]
     )
     irregular = np.maximum(_DAY_S, 3 * devices["longest_gap_s"])
-    return np.where(is_steady & ~devices["sends_events"], steady, irregular)
+    return np.asarray(np.where(is_steady & ~devices["sends_events"], steady, irregular))
 
 
 def odd_share(devices: Devices) -> Array:

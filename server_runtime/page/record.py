@@ -65,7 +65,8 @@ class Record:
         last = order[ends]
 
         def total(counts: Array) -> Array:
-            return np.diff(counts[order].cumsum(dtype=np.intp)[ends], prepend=0).astype(np.float32)
+            running = counts[order].cumsum(dtype=np.intp)[ends]
+            return np.asarray(np.diff(running, prepend=0), np.float32)
 
         self._add_stretches(digest, order, slots, np.repeat(firsts, ends - firsts + 1))
         heard = fields["last_heard"][own]
