@@ -41,7 +41,7 @@ def sample_times_us(
 
     from benchmarks.synthetic import random_fleet
     from export.server.answer import input_width
-from export.server.onnx_graph import classifier_graph
+    from export.server.onnx_graph import classifier_graph
     from server_runtime.backends.onnx import OnnxBackend
     from train.fitting.torch_setup import autocast, keep_freed_memory
     from train.model.rp_layers import RPLayer
