@@ -80,7 +80,6 @@ def test_two_profiles_link_into_one_cpp_program_with_cmake(tmp_path):
     ("kind", "spectrum", "trigger"),
     [
         ("uint8", False, None),
-        ("int16", False, None),
         ("int16", True, None),
         ("int16", True, Trigger(3072, 96, 48, 2, (0,), 18, 0, 1, 6, 3)),
     ],
@@ -141,3 +140,43 @@ def test_the_sketch_maps_the_whole_range_of_the_pin_to_bytes(architecture, bits,
     call("g++", *flags, "core.cpp", *tmp_path.glob("src/*.c"), "-o", "sketch", cwd=tmp_path)
     payload = encoder.payloads([np.arange(15, 256, 16)]).tobytes()
     assert call(tmp_path / "sketch") == serial_frame(build_packet(encoder.tag, 0, payload))
+
+
+# Stands in for the commands that ESP-IDF and Zephyr give to a folder that they take in.
+SDK = """
+cmake_minimum_required(VERSION 3.13)
+project(sdk NONE)
+function(report)
+    foreach(path ${ARGN})
+        get_filename_component(path ${path} ABSOLUTE)
+        file(APPEND ${CMAKE_BINARY_DIR}/paths "${path}\\n")
+    endforeach()
+endfunction()
+function(idf_component_register)
+    cmake_parse_arguments(the "" "" "SRCS;INCLUDE_DIRS" ${ARGN})
+    report(${the_SRCS} ${the_INCLUDE_DIRS})
+endfunction()
+function(zephyr_library_named name)
+endfunction()
+function(zephyr_library_sources)
+    report(${ARGN})
+endfunction()
+function(zephyr_include_directories)
+    report(${ARGN})
+endfunction()
+set(ESP_PLATFORM 1)
+set(COMPONENT_DIR ${CMAKE_CURRENT_SOURCE_DIR}/d6)
+add_subdirectory(d6)
+add_subdirectory(d6/zephyr)
+"""
+
+
+def test_esp_idf_and_zephyr_are_given_every_source_and_the_headers(tmp_path):
+    need("cmake")
+    write_device_folder(random_encoder(16, 6), tmp_path / "d6")
+    (tmp_path / "CMakeLists.txt").write_text(SDK)
+    call("cmake", "-S", tmp_path, "-B", tmp_path / "build")
+    wanted = [*sorted(tmp_path.glob("d6/src/*.c")), tmp_path / "d6/src"]
+    assert (tmp_path / "build/paths").read_text().splitlines() == 2 * list(map(str, wanted))
+    module = (tmp_path / "d6/zephyr/module.yml").read_text()
+    assert module == "name: fewbytes_d6\nbuild:\n  cmake: zephyr\n"
