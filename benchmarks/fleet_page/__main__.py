@@ -15,7 +15,7 @@ def main() -> None:
     parser = cli.Parser("benchmarks.fleet_page", __doc__, *examples)
     parser.add_argument("--devices", type=int, default=10_000, help="in the record")
     parser.add_argument("--senders", type=int, default=64, help="connections to each real server")
-    parser.add_argument("--rounds", type=int, default=9, help="of load on those servers")
+    parser.add_argument("--rounds", type=int, default=10, help="of load on those servers")
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--drift", type=Path, metavar="FLEET", help="count the devices that would be flagged")
     instead("--picture", type=Path, metavar="PNG", help="photograph the page, with Chromium")

@@ -91,7 +91,8 @@ def _server_costs(route: Route, senders: int, rounds: int) -> Rows:
         return await asyncio.gather(*map(cost_us, servers))
 
     with server_process(route.folder) as plain, server_process(route.folder, *_HTTP) as paged:
-        costs = np.array([asyncio.run(both(plain, paged)) for _ in range(rounds)])
+        orders = [(-1) ** turn for turn in range(rounds)]  # the first to connect fares otherwise
+        costs = np.array([asyncio.run(both(*(plain, paged)[::way]))[::way] for way in orders])
     without, with_page = np.median(costs, axis=0)
     low, middle, high = np.percentile(100 * (costs[:, 1] / costs[:, 0] - 1), [25, 50, 75])
     return [

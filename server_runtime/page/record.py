@@ -2,6 +2,7 @@
 
 import re
 from itertools import repeat
+from string import digits
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ _MAX_LABELS = 0xFFFF
 _LONGEST_PAUSE_S = 600  # within a stretch, unless the device always sends that slowly
 # What the server calls a connection that gave no name: its host and port.
 _ADDRESS = re.compile(r"((\d+\.){3}\d+|.*::.*|([0-9a-f]+:){7}[0-9a-f]+):\d+")
-_DIGITS = re.compile(r"[0-9]+")
 
 
 class Record:
@@ -130,7 +130,8 @@ class Record:
         if (missing := len(self.slots) + len(new) - self.capacity) > 0:
             self._forget(max(missing, self.capacity // 100), spared=slots[slots >= 0])
         for name in new:
-            key = _DIGITS.sub(lambda digits: digits[0].zfill(8), name.casefold())
+            stem = name.rstrip(digits)
+            key = stem.casefold() + name[len(stem) :].zfill(8)
             if self._free:
                 slot = self._free.pop()
                 self.names[slot], self._sort_keys[slot] = name, key
