@@ -65,6 +65,7 @@ def _add_common(args: argparse.Namespace) -> "Profile":
         max_flash=args.max_flash,
         effort=args.effort,
         seed=args.seed,
+        unknown_percent=args.unknown_percent,
         progress=True,
     )
 

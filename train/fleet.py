@@ -20,6 +20,7 @@ from train.payloads import Payloads
 if TYPE_CHECKING:
     from torch import nn
 
+UNKNOWN_PERCENT = 2.0  # by default
 _CHUNK_SAMPLES = 2048
 _CHUNK_VALUES = 1 << 15  # for a CNN, whose maps take hundreds of bytes for each one
 
@@ -129,6 +130,16 @@ class Fleet:
 
     def class_numbers(self, names: Sequence[str]) -> NDArray[np.int64]:
         return class_numbers(names, self.classes)
+
+    @property
+    def knows_junk(self) -> bool:
+        """Whether its classifier is trained to refuse junk. The first release's were not."""
+        return "unknown_percent" in self.training
+
+    @property
+    def unknown_percent(self) -> float:
+        """The share of good samples that its profiles are meant to answer with ?."""
+        return float(self.training.get("unknown_percent", UNKNOWN_PERCENT))
 
     def test_of(self, profile: Profile) -> Samples | None:
         """The samples that the profile's metrics were measured on, if the fleet keeps them."""

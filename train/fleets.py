@@ -104,6 +104,7 @@ def add_profile(
     max_flash: int | None = None,
     effort: str = "normal",
     seed: int = 0,
+    unknown_percent: float | None = None,
     progress: bool = False,
 ) -> Profile:
     """Return the stored fleet's profile of this size, training and saving it first if need be.
@@ -131,6 +132,7 @@ def add_profile(
             choices,
             effort=effort,
             seed=seed,
+            unknown_percent=unknown_percent,
             max_flash=max_flash,
             checkpoint=checkpoint,
             progress=progress,

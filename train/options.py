@@ -28,6 +28,17 @@ def add_fitting_options(parser: argparse.ArgumentParser) -> None:
         metavar="BYTES",
         help="the most flash that a profile's constants may take on the device; W is pruned to fit",
     )
+    add_learning_options(parser)
+
+
+def add_learning_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--unknown-percent",
+        type=float,
+        metavar="P",
+        help="the share of good samples that may be answered with ? (default: the fleet's, or 2)",
+    )
     add(
         "--effort",
         choices=EFFORTS,
@@ -62,7 +73,8 @@ def add_projection_options(parser: argparse.ArgumentParser) -> None:
 
 def choices(args: argparse.Namespace) -> dict[str, Any]:
     """The fitting and projection options, as fields of Settings."""
-    names = ("effort", "seed", "max_flash", "projection", "spectrum", "front_end")
+    names: tuple[str, ...] = ("effort", "seed", "max_flash", "projection", "spectrum", "front_end")
+    names += ("unknown_percent",)
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
@@ -92,9 +104,10 @@ def print_profiles(profiles: Sequence["Profile"], as_json: bool, **more: Any) ->
     if as_json:
         print(json.dumps({**more, "profiles": rows}))
         return
-    lines: list[list[object]] = [["profile", "values", "bits", "bytes", "tag", "test error"]]
+    lines: list[list[object]] = [["profile", "values", "bits", "bytes", "tag", "test error", "?"]]
     for row in rows:
         cells = [row[key] for key in ("name", "d", "bits", "payload_bytes", "tag")]
-        error = "{error_percent:.2f}% of {test_samples:,}"
-        lines.append([*cells, error.format(**row) if "test_samples" in row else "no test part"])
+        scores = "{error_percent:.2f}% of {test_samples:,}", "{unknown_percent:.1f}%"
+        scores = scores if "test_samples" in row else ("no test part", "")
+        lines.append([*cells, *(score.format(**row) for score in scores)])
     print(cli.table(lines))

@@ -1,7 +1,8 @@
 """The payloads that a fleet keeps of each profile, so that it can relearn without the samples."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from fewbytes import packing
 
 NO_CLASS = -1
+_MOST_ROWS, _MOST_BYTES = 100_000, 1 << 24  # of each role
 
 
 class Role(IntEnum):
@@ -49,6 +51,13 @@ class Payloads:
     def having(self, *roles: Role) -> "Payloads":
         return self.take(np.isin(self.roles, roles))
 
+    def renumbered(self, numbers: NDArray[np.int64]) -> "Payloads":
+        return replace(self, y=np.append(numbers, NO_CLASS)[self.y])
+
+    def bounded(self, bits: int) -> "Payloads":
+        parts, size = (self.having(role) for role in Role), self.levels.shape[1] * bits
+        return Payloads.joined(part.take(kept_rows(part.y, size)) for part in parts)
+
     def arrays(self, bits: int) -> dict[str, NDArray[Any]]:
         """With the levels packed, as a device sends them."""
         packed = packing.pack(self.levels << np.uint8(8 - bits), bits)
@@ -58,3 +67,29 @@ class Payloads:
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], d: int, bits: int) -> "Payloads":
         packed, y, roles, keys = (arrays[each.name] for each in fields(cls))
         return cls(packing.unpack(packed, d, bits), y.astype(np.int64), roles, keys)
+
+
+def sample_keys(prints: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """From a hash of each sample, a key that tells nothing of it. Equal samples are numbered."""
+    order = np.argsort(prints, kind="stable")
+    copy = np.empty(len(prints), np.uint64)
+    copy[order] = np.arange(len(prints)) - np.searchsorted(prints[order], prints[order])
+    pairs = np.stack([prints, copy], axis=1).astype("<u8")
+    digests = b"".join(hashlib.blake2b(pair, digest_size=8).digest() for pair in pairs)
+    return np.frombuffer(digests, "<u8").astype(np.uint64)
+
+
+def kept_rows(y: NDArray[np.int64], payload_bits: int) -> NDArray[np.int64]:
+    """Within the limits of one role. The commonest classes are thinned, evenly through the rows."""
+    most = max(1, min(_MOST_ROWS, 8 * _MOST_BYTES // payload_bits))
+    if len(y) <= most:
+        return np.arange(len(y))
+    classes, counts = np.unique(y, return_counts=True)
+    by_class = np.split(np.argsort(y, kind="stable"), counts.cumsum()[:-1])
+    ordered = np.sort(counts)
+    shares = (most - ordered.cumsum() + ordered) // np.arange(len(classes), 0, -1)
+    limit = max(1, shares[np.argmax(ordered > shares)])
+    picks = [
+        rows[np.linspace(0, len(rows) - 1, min(limit, len(rows)), dtype=int)] for rows in by_class
+    ]
+    return np.sort(np.concatenate(picks))

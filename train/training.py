@@ -16,7 +16,7 @@ from train.devices import Device, require_names
 from train.fitting.fit import fit_profiles
 from train.fitting.recipe import Recipe, Settings
 from train.fitting.request import Request, new_request, training_set
-from train.fleet import Fleet, Profile, Samples
+from train.fleet import UNKNOWN_PERCENT, Fleet, Profile, Samples
 from train.model.architecture import Architecture
 from train.model.sizes import Choices, Counts, plan_profiles
 
@@ -35,7 +35,9 @@ def empty_fleet(
     settings: Settings,
 ) -> Fleet:
     spec = (architecture or Architecture()).spec(len(classes), preparation.x_type)
-    return Fleet(classes, preparation, spec, {}, (), None, settings.summary())
+    share = UNKNOWN_PERCENT if settings.unknown_percent is None else settings.unknown_percent
+    training = settings.summary() | {"unknown_percent": share}
+    return Fleet(classes, preparation, spec, {}, (), None, training)
 
 
 def _with_projection(request: Request, settings: Settings) -> Request:
@@ -135,15 +137,22 @@ def fit_profile(
     effort: str = "normal",
     seed: int = 0,
     max_flash: int | None = None,
+    unknown_percent: float | None = None,
     checkpoint: Path | None = None,
     progress: bool = False,
 ) -> Profile:
     """Train a projection and its transition against the fleet's classifier, with its recipe."""
     recipe = Recipe(**fleet.training["recipe"]) if "recipe" in fleet.training else None
     settings = Settings(
-        effort, seed, projection=fleet.training["projection"], max_flash=max_flash, recipe=recipe
+        effort,
+        seed,
+        projection=fleet.training["projection"],
+        max_flash=max_flash,
+        recipe=recipe,
+        unknown_percent=unknown_percent,
     )
     data = Dataset(samples, fleet.test, fleet.classes)
-    request = Request(training_set(None, data, fleet.preparation, settings), [choices], fleet.test)
+    prepared = training_set(None, data, fleet.preparation, settings)
+    request = Request(prepared, [choices], fleet.test, raw=samples)
     request = _with_projection(request, settings)
     return fit_profiles(fleet, [request], settings, checkpoint, progress).profiles[0]

@@ -3,10 +3,13 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fewbytes.sample import SampleType
+from train.fitting.held_back import JOINING, steps_before_joining
 from train.fitting.recipe import Recipe
 from train.fitting.schedule import Schedule
 from train.fitting.statistics import Statistics
@@ -61,22 +64,34 @@ def log_oversampling(class_counts: Tensor, in_epochs: bool) -> Tensor:
 
 
 class Batches:
-    """Draws each class in proportion to the square root of its count."""
+    """Draws each class in proportion to the square root of its count.
+
+    Samples that are held back have no part in any batch until they join, and then count twice.
+    """
 
     def __init__(
-        self, statistics: Statistics, sample: SampleType, recipe: Recipe, size: int
+        self,
+        statistics: Statistics,
+        sample: SampleType,
+        recipe: Recipe,
+        size: int,
+        held: NDArray[np.bool_] | None = None,
     ) -> None:
         self.statistics, self.sample, self.size = statistics, sample, size
         self.recipe = recipe = recipe.for_kind(sample.kind)
         self.device = statistics.x.device
         self._counts = statistics.y.bincount()
-        self._by_class = statistics.y.argsort(stable=True)
+        held = np.zeros(len(statistics.y), bool) if held is None else held
+        self._held = torch.tensor(held, device=self.device)
+        self._held_counts = statistics.y[self._held].bincount(minlength=len(self._counts))
+        self._by_class = (2 * statistics.y + self._held).argsort(stable=True)
         self._starts = self._counts.cumsum(dim=0) - self._counts
         self._odds = self._counts.sqrt()
 
         count = min(4096, max(2 * size, _POOL_VALUES // statistics.m))
         self._white = torch.randn(count, statistics.m, device=self.device)
-        within_class = statistics.residuals[torch.randint(len(statistics.residuals), (count,))]
+        residuals = statistics.residuals[~self._held[statistics.subset]]
+        within_class = residuals[torch.randint(len(residuals), (count,))]
         # Whitening is chosen where faint directions matter, and isotropic noise would drown them.
         isotropic = statistics.principal_components.mean_variance**0.5
         isotropic *= min(1.0, 2.05 - 2 * recipe.whitening)
@@ -92,11 +107,15 @@ class Batches:
 
     def draw(self, progress: float) -> tuple[Tensor, Tensor]:
         """Standardised samples [size, m] and labels, when this share of the fit is done."""
-        statistics, recipe, sample = self.statistics, self.recipe, self.sample
         rows = self._rows(progress)
-        y, x = statistics.y[rows], statistics.x.index_select(0, rows).float()
+        return self.augmented(rows, progress), self.statistics.y[rows]
+
+    def augmented(self, rows: Tensor, progress: float) -> Tensor:
+        """These of the samples, which are as many as a batch has."""
+        statistics, recipe, sample = self.statistics, self.recipe, self.sample
+        x = statistics.x.index_select(0, rows).float()
         if recipe.neighbours:
-            x = self._move_along_neighbours(x, rows)
+            x = self._move_along_neighbours(x, rows, progress)
         if recipe.mirror:
             turned = x[:: round(1 / recipe.mirror)].unflatten(1, sample.axes)
             turned.copy_(turned.flip(self._mirror_axis))
@@ -116,17 +135,26 @@ class Batches:
             u.addcmul_(u, _some(self._white, self.size) * (noise / 2))
             noise = noise * statistics.amplitudes(u)
         u.addcmul_(_some(self._noise, self.size), noise)
-        return u if recipe.centre else u.mul_((_GAIN_SIGMA * jitter[1]).exp()), y
+        return u if recipe.centre else u.mul_((_GAIN_SIGMA * jitter[1]).exp())
 
     def _rows(self, progress: float) -> Tensor:
         y = torch.multinomial(self._odds, self.size, replacement=True)
-        within = torch.randint(1 << 40, (self.size,), device=self.device) % self._counts[y]
+        counts, held = self._counts[y], self._held_counts[y]
+        within = torch.randint(1 << 40, (self.size,), device=self.device)
+        if progress < JOINING:
+            within %= counts - held
+        else:
+            within %= counts + held
+            within -= held * (within >= counts)
         return self._by_class[self._starts[y] + within]
 
-    def _move_along_neighbours(self, x: Tensor, rows: Tensor) -> Tensor:
+    def _move_along_neighbours(self, x: Tensor, rows: Tensor, progress: float) -> Tensor:
         statistics = self.statistics
         which = torch.randint(statistics.neighbours.shape[1], (self.size,), device=self.device)
-        other = statistics.x.index_select(0, statistics.neighbours[rows, which]).float()
+        near = statistics.neighbours[rows, which]
+        if progress < JOINING:
+            near = torch.where(self._held[near], rows, near)
+        other = statistics.x.index_select(0, near).float()
         if not statistics.centre:
             other -= statistics.origin
             norms = [v.norm(dim=1, keepdim=True) + 1 for v in (x - statistics.origin, other)]
@@ -162,16 +190,30 @@ class Batches:
         return rotations[torch.arange(self.size, device=self.device), :, starts].reshape(x.shape)
 
 
+def _dealt(deck: Tensor, count: int) -> Tensor:
+    passes = [deck[torch.randperm(len(deck))] for _ in range(math.ceil(count / len(deck)))]
+    return torch.cat([*passes, deck])[:count]
+
+
 class Epochs(Batches):
     """Deals samples out in shuffled passes. A fit of only a few passes must not miss any."""
 
     def __init__(
-        self, statistics: Statistics, sample: SampleType, recipe: Recipe, schedule: Schedule
+        self,
+        statistics: Statistics,
+        sample: SampleType,
+        recipe: Recipe,
+        schedule: Schedule,
+        held: NDArray[np.bool_] | None = None,
     ) -> None:
-        super().__init__(statistics, sample, recipe, schedule.batch)
+        super().__init__(statistics, sample, recipe, schedule.batch, held)
         deck = torch.repeat_interleave(_repeats(self._counts)[statistics.y])
-        passes = range(math.ceil(schedule.steps * self.size / len(deck)))
-        self._deal = torch.cat([deck[torch.randperm(len(deck))] for _ in passes])
+        is_held = self._held[deck]
+        early = self.size * (steps_before_joining(schedule) if is_held.any() else schedule.steps)
+        late = self.size * schedule.steps - early
+        self._deal = torch.cat(
+            [_dealt(deck[~is_held], early), _dealt(torch.cat([deck, deck[is_held]]), late)]
+        )
         self._steps = schedule.steps
 
     def draw(self, progress: float) -> tuple[Tensor, Tensor]:

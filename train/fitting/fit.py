@@ -11,6 +11,7 @@ from fewbytes.errors import UserError
 from fewbytes.preparation import describe_shape
 from train.fitting.checkpoint import Checkpoint, job_digest
 from train.fitting.device_side import DeviceSide
+from train.fitting.final_device import FinalDeviceSide
 from train.fitting.initialisation import decoding_transitions
 from train.fitting.loop import resumable_steps, train_step, train_with_own_mlp
 from train.fitting.profiles import with_trained_profiles
@@ -64,16 +65,18 @@ def fit_profiles(
         devices, transitions = [], []
         for number, (request, plan) in enumerate(zip(requests, plans, strict=True)):
             seed = derived_seed(settings.seed, number)
-            devices.append(DeviceSide(request.samples, plan, schedule, seed, in_epochs=is_cnn))
+            devices.append(
+                FinalDeviceSide(request, plan, schedule, seed, devices=len(plans), in_epochs=is_cnn)
+            )
             if is_cnn:
                 if not start:  # a checkpoint has its own W
-                    _head_start(devices[-1], request.samples, plan, schedule, seed, progress)
+                    early = request.samples.take(~devices[-1].held)
+                    _head_start(devices[-1], early, plan, schedule, seed, progress)
                 transitions += _cnn_transitions(devices[-1], plan)
         server = ServerSide(fleet, plans, schedule, settings.seed, transitions)
         for step in resumable_steps([server, *devices], schedule, checkpoint, start, progress):
             train_step(devices, server, step)
-
-    trained = [device.finish(each.test) for device, each in zip(devices, requests, strict=True)]
+        trained = [device.finish() for device in devices]
     return with_trained_profiles(fleet, server, plans, trained, settings)
 
 

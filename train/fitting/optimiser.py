@@ -89,9 +89,16 @@ class Optimiser:
     """For the transitions and the classifier."""
 
     def __init__(
-        self, transitions: nn.Module, classifier: nn.Module, spec: ClassifierSpec, batch: int
+        self,
+        transitions: nn.Module,
+        classifier: nn.Module,
+        spec: ClassifierSpec,
+        batch: int,
+        rate: float = 1.0,
     ) -> None:
-        self._rates = rates = _RATES[spec.family]
+        """rate is relative to that of a fit from scratch."""
+        *peaks, decay = _RATES[spec.family]
+        self._rates = rates = _Rates._make([*(rate * peak for peak in peaks), decay])
         self._stacks: dict[str, list[Tensor]] = {}  # Muon's matrices, by shape
         rest: list[Tensor] = []
         *_, head, _bias = classifier.parameters()

@@ -1,38 +1,48 @@
-"""From the two trained sides of a fit to a fleet's profiles, with their test errors."""
+"""From the two trained sides of a fit to a fleet's profiles, calibrated and with their errors."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from torch import nn
 
 from fewbytes.encoder import Encoder
 from fewbytes.projection import Identity
+from train.fitting.calibrating import Early, calibrated
 from train.fitting.checkpoint import job_digest
-from train.fitting.device_side import ProjectedTest, TrainedProjection
+from train.fitting.final_device import TrainedProjection
 from train.fitting.recipe import Settings
 from train.fitting.server_side import ServerSide
 from train.fitting.training_set import Plan
 from train.fleet import Fleet, Metrics, Profile
 from train.model.transition import for_levels
+from train.payloads import Role
 
 
-def _metrics(fleet: Fleet, profile: Profile, test: ProjectedTest, plan: Plan) -> Metrics:
-    labels = fleet.class_numbers(plan.classes)[test.y]
-
-    def error_percent(levels: NDArray[Any]) -> float:
-        return 100 * float(np.mean(fleet.logits(profile, levels).argmax(axis=1) != labels))
-
-    exact = error_percent(test.levels)
-    unrounded = exact if test.unrounded is test.levels else error_percent(test.unrounded)
-    return Metrics(len(labels), exact, unrounded, 100 * int(test.clipped[0]) / test.levels.size)
+def _metrics(fleet: Fleet, profile: Profile, trained: TrainedProjection) -> Metrics | None:
+    if not profile.payloads or not (test := profile.payloads.having(Role.TEST)):
+        return None
+    exact = fleet.answers(profile, test.levels)
+    is_raw = isinstance(trained.projection, Identity)
+    unrounded = exact if is_raw else fleet.answers(profile, trained.unrounded)
+    return Metrics(
+        len(test),
+        100 * float(np.mean(exact.nearest != test.y)),
+        100 * float(np.mean(unrounded.nearest != test.y)),
+        100 * int(trained.clipped[0]) / test.levels.size,
+        100 * float(exact.is_unknown.mean()),
+    )
 
 
 def _fingerprint(fleet: Fleet, plan: Plan) -> bytes:
     """A raw profile has no W to make its tag its own, so it keeps a digest of its first fit."""
     digest = job_digest(plan.preparation.to_json(), *fleet.classifier_weights.values())
     return bytes.fromhex(digest)[:8]
+
+
+def with_classifier(fleet: Fleet, classifier: nn.Module) -> Fleet:
+    weights = {name: w.cpu().numpy() for name, w in classifier.state_dict().items()}
+    return replace(fleet, classifier_weights=weights)
 
 
 def with_trained_profiles(
@@ -43,9 +53,10 @@ def with_trained_profiles(
     settings: Settings,
 ) -> Fleet:
     """trained has, for each plan, a projection for each of its sizes."""
-    weights = {name: w.cpu().numpy() for name, w in server.classifier.state_dict().items()}
-    fleet = replace(fleet, classifier_weights=fleet.classifier_weights or weights)
-    profiles, transitions = [], iter(server.transitions)
+    early_fleet = with_classifier(fleet, server.early_classifier)
+    fleet = fleet if fleet.classifier_weights else with_classifier(fleet, server.classifier)
+    share = fleet.unknown_percent if settings.unknown_percent is None else settings.unknown_percent
+    profiles, transitions = [], zip(server.transitions, server.early_transitions, strict=True)
     for plan, own in zip(plans, trained, strict=True):
         training = settings.summary() | {"recipe": asdict(plan.recipe)}
         if plan.name:
@@ -56,9 +67,15 @@ def with_trained_profiles(
                 projection = Identity(size.d, _fingerprint(fleet, plan))
             name = plan.name or size.name
             encoder = Encoder(name, plan.preparation, projection, size.bits, fleet.classes)
-            transition = for_levels(next(transitions), each.scale, each.offset)
-            profile = Profile(encoder, *transition, None, training)
-            if each.test:
-                profile = replace(profile, metrics=_metrics(fleet, profile, each.test, plan))
-            profiles.append(profile)
+            profile, early = (
+                Profile(encoder, *for_levels(transition, each.scale, each.offset), None, training)
+                for transition in next(transitions)
+            )
+            payloads = each.payloads.renumbered(fleet.class_numbers(plan.classes))
+            profile = replace(profile, payloads=payloads)
+            if fleet.knows_junk:
+                profile = calibrated(fleet, profile, Early(early_fleet, early), share)
+                profile = replace(profile, training=training | {"unknown_percent": share})
+            metrics = _metrics(fleet, profile, each)
+            profiles.append(replace(profile, metrics=metrics, payloads=payloads.bounded(size.bits)))
     return replace(fleet, profiles=tuple(profiles))

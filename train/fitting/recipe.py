@@ -46,6 +46,7 @@ class Settings:
     front_end: str = "auto"  # for signals; with a recipe or a spectrum given, auto adds none
     max_flash: int | None = None  # bytes of constants on a device
     recipe: Recipe | None = None  # in place of the search
+    unknown_percent: float | None = None  # of good samples that get ?; by default the fleet's, or 2
 
     def summary(self) -> dict[str, Any]:
         """What a fleet records of them."""
@@ -66,5 +67,7 @@ class Settings:
             )
         if self.seed < 0:
             raise UserError(f"The seed is {self.seed}; give one that is not negative.")
+        if self.unknown_percent is not None and not 0 <= self.unknown_percent <= 50:
+            raise UserError(f"--unknown-percent is {self.unknown_percent}; give 0 to 50.")
         if self.epochs is not None and not self.epochs > 0:
             raise UserError(f"A fit cannot last {self.epochs} epochs; give a positive number.")

@@ -1,5 +1,6 @@
 """The server's side of a fit: the transitions, the classifier and the loss."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from train.fitting.augmentation import log_oversampling
+from train.fitting.held_back import steps_before_joining
 from train.fitting.initialisation import random_transition, transition_among
 from train.fitting.landmarks import class_landmarks
 from train.fitting.optimiser import Optimiser
@@ -15,19 +17,25 @@ from train.fitting.torch_setup import autocast, best_device, derived_seed, keep_
 from train.fitting.training_set import Plan
 from train.fleet import Fleet
 from train.model.classifiers import build_classifier, frozen_classifier
+from train.payloads import NO_CLASS
 
-Batch = tuple[list[Tensor], Tensor]  # each profile's values [n, d], and the samples' classes
+Batch = tuple[list[Tensor], Tensor]  # each profile's values [n, d], and the classes or NO_CLASS
 
 _LABEL_SMOOTHING = 0.1
 _GUIDED = 0.15  # the share of a fit in which features are led to a frozen classifier's landmarks
 _PULL = 10
+_JUNK_WEIGHT = 0.5
 
 
 class ServerSide:
     """Trains a transition for each profile of these plans, and the fleet's classifier.
 
     If the fleet has a classifier already, that stays frozen. One that takes samples, as a CNN
-    does, must be given its transitions, since those start from the samples.
+    does, must be given its transitions, since those start from the samples. A classifier that
+    is given is trained further.
+
+    Junk is one more class, whose logit is always 0. The largest logit is then the log odds against
+    junk, and the network needs no output for it.
     """
 
     def __init__(
@@ -37,6 +45,8 @@ class ServerSide:
         schedule: Schedule,
         seed: int,
         transitions: Sequence[nn.Module] = (),
+        classifier: nn.Module | None = None,
+        rate: float = 1.0,
     ) -> None:
         spec, device = fleet.spec, best_device()
         self._spec, self._schedule = spec, schedule
@@ -55,19 +65,24 @@ class ServerSide:
             for size in plan.sizes
         ]
         self.transitions = nn.ModuleList(transitions).to(device)
-        self.classifier = (frozen or build_classifier(spec)).to(device)
-        self._optimiser = Optimiser(self.transitions, self.classifier, spec, schedule.batch)
+        self.classifier = (frozen or classifier or build_classifier(spec)).to(device)
+        self._optimiser = Optimiser(self.transitions, self.classifier, spec, schedule.batch, rate)
+        # As they were before the samples that are held back joined. A frozen one never changes.
+        self.early_transitions = copy.deepcopy(self.transitions)
+        self.early_classifier = frozen or copy.deepcopy(self.classifier)
 
-        self._labels = [own.to(device) for own in labels]
+        junk = spec.classes if fleet.knows_junk else NO_CLASS
+        self._labels = [nn.functional.pad(own, (0, 1), value=junk).to(device) for own in labels]
+        self._weights = torch.tensor([1.0] * spec.classes + [_JUNK_WEIGHT], device=device)
+        self._knows_junk = fleet.knows_junk
         self._landmarks = None if landmarks is None else landmarks.to(device)
-        self._logit_offsets = [
-            torch.zeros(spec.classes)
-            .index_copy(
-                0, own, log_oversampling(torch.tensor(plan.class_counts), spec.takes_samples)
+        self._logit_offsets = []
+        for plan, own in zip(plans, labels, strict=True):
+            offsets = log_oversampling(torch.tensor(plan.class_counts), spec.takes_samples)
+            offsets -= offsets.mean()  # so that junk's logit means the same for every training set
+            self._logit_offsets.append(
+                torch.zeros(spec.classes).index_copy(0, own, offsets).to(device)
             )
-            .to(device)
-            for plan, own in zip(plans, labels, strict=True)
-        ]
         if spec.takes_samples:
             keep_freed_memory()
 
@@ -85,12 +100,18 @@ class ServerSide:
         values, y, offsets = self._joined(batches)
         features = self.features(values)
         smoothing = _LABEL_SMOOTHING * self._spec.takes_samples
-        logits = self.logits(features) + offsets
-        loss = nn.functional.cross_entropy(logits, y, label_smoothing=smoothing)
+        logits, weights = self.logits(features) + offsets, None
+        if self._knows_junk:
+            logits, weights = nn.functional.pad(logits, (0, 1)), self._weights
+        loss = nn.functional.cross_entropy(
+            logits, y, weights, ignore_index=NO_CLASS, label_smoothing=smoothing
+        )
         progress = self._schedule.progress(step)
         if self._landmarks is None or progress >= _GUIDED:
             return loss
-        distance = 1 - nn.functional.cosine_similarity(features, self._landmarks[y]).mean()
+        real = (y != NO_CLASS) & (y < self._spec.classes)
+        cosines = nn.functional.cosine_similarity(features[real], self._landmarks[y[real]])
+        distance = 1 - cosines.mean()
         return torch.lerp(_PULL * distance, loss, progress / _GUIDED)
 
     def _joined(self, batches: Sequence[Batch]) -> tuple[list[Tensor], Tensor, Tensor]:
@@ -111,11 +132,16 @@ class ServerSide:
 
     def update(self, step: int) -> None:
         self._optimiser.advance(self._schedule.progress(step))
+        if step + 1 == steps_before_joining(self._schedule):
+            self.early_transitions.load_state_dict(self.transitions.state_dict())
+            self.early_classifier.load_state_dict(self.classifier.state_dict())
 
     def _parts(self) -> dict[str, Any]:
         return {
             "transitions": self.transitions,
             "network": self.classifier,
+            "early_transitions": self.early_transitions,
+            "early_network": self.early_classifier,
             "adam": self._optimiser,
         }
 

@@ -7,7 +7,7 @@ import torch
 from fewbytes.errors import UserError
 from train.devices import Device
 from train.fitting.checkpoint import Checkpoint
-from train.fitting.device_side import DeviceSide
+from train.fitting.final_device import FinalDeviceSide
 from train.fitting.loop import resumable_steps
 from train.fitting.recipe import Settings
 from train.fitting.schedule import Schedule
@@ -39,7 +39,9 @@ def run_device(
         orders, _ = server.receive_document()
         schedule = Schedule(**orders["schedule"])
         with set_up_for_steps(schedule.batch, m, ClassifierSpec.width):
-            side = DeviceSide(samples, plan, schedule, orders["seed"], in_epochs=False)
+            side = FinalDeviceSide(
+                request, plan, schedule, orders["seed"], devices=orders["devices"], in_epochs=False
+            )
             for step in resumable_steps([side], schedule, checkpoint, orders["start"], False):
                 (z,), y = side.project_batch(step)
                 server.send(torch.cat([z, y[:, None]], dim=1))
@@ -47,6 +49,7 @@ def run_device(
                 if z.requires_grad:  # a fixed projection has nothing to learn
                     z.backward(gradient.to(z.device))
                 side.update(step)
-        server.send_document({}, projection_arrays(*side.finish(request.test)))
+            (trained,) = side.finish()
+        server.send_document({}, projection_arrays(trained, plan))
         server.receive_document()  # the fleet is saved
         checkpoint_file.unlink(missing_ok=True)

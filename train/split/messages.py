@@ -1,14 +1,15 @@
-"""All that leaves a device besides its batches: its plan at the start, and W at the end."""
+"""All that leaves a device besides its batches: its plan first, and at the end W and payloads."""
 
 from dataclasses import asdict
 from typing import Any
 
 from fewbytes.preparation import Preparation
 from fewbytes.projection import from_arrays
-from train.fitting.device_side import ProjectedTest, TrainedProjection
+from train.fitting.final_device import TrainedProjection
 from train.fitting.recipe import Recipe
 from train.fitting.training_set import Plan
 from train.model.sizes import ProfileSize
+from train.payloads import Payloads
 from train.split.channel import Arrays
 
 
@@ -35,12 +36,15 @@ def plan_from(fields: dict[str, Any]) -> Plan:
     )
 
 
-def projection_arrays(trained: TrainedProjection) -> Arrays:
-    test = vars(trained.test) if trained.test else {}
-    return {**trained.projection.arrays(), "scale": trained.scale, "offset": trained.offset, **test}
+_PLAIN = ("scale", "offset", "unrounded", "clipped")
 
 
-def projection_from(arrays: Arrays, m: int) -> TrainedProjection:
-    names = ProjectedTest.__annotations__
-    test = ProjectedTest(*(arrays[name] for name in names)) if "y" in arrays else None
-    return TrainedProjection(from_arrays(arrays, m), arrays["scale"], arrays["offset"], test)
+def projection_arrays(trained: TrainedProjection, plan: Plan) -> Arrays:
+    plain = {name: getattr(trained, name) for name in _PLAIN}
+    return trained.projection.arrays() | trained.payloads.arrays(plan.sizes[0].bits) | plain
+
+
+def projection_from(arrays: Arrays, plan: Plan) -> TrainedProjection:
+    payloads = Payloads.from_arrays(arrays, plan.sizes[0].d, plan.sizes[0].bits)
+    plain = {name: arrays[name] for name in _PLAIN}
+    return TrainedProjection(from_arrays(arrays, plan.preparation.m), payloads=payloads, **plain)

@@ -8,7 +8,7 @@ from fewbytes.cli import note
 from fewbytes.errors import UserError
 from train.devices import require_names
 from train.fitting.checkpoint import Checkpoint, job_digest
-from train.fitting.device_side import TrainedProjection
+from train.fitting.final_device import TrainedProjection
 from train.fitting.fit import joint_schedule
 from train.fitting.loop import resumable_steps, train_step
 from train.fitting.profiles import with_trained_profiles
@@ -50,9 +50,10 @@ class RemoteDevice:
                 "give every machine the devices in the same order."
             )
 
-    def begin(self, schedule: Schedule, seed: int, start: int) -> None:
+    def begin(self, schedule: Schedule, seed: int, start: int, devices: int) -> None:
         self._batch, self._hardware = schedule.batch, best_device()
-        self.channel.send_document({"schedule": asdict(schedule), "seed": seed, "start": start})
+        orders = {"schedule": asdict(schedule), "seed": seed, "start": start, "devices": devices}
+        self.channel.send_document(orders)
 
     def project_batch(self, step: int) -> Batch:
         batch = self.channel.receive(self._batch, self.plan.sizes[0].d + 1).to(self._hardware)
@@ -65,7 +66,7 @@ class RemoteDevice:
         self._steps += 1
 
     def finish(self) -> list[TrainedProjection]:
-        return [projection_from(self.channel.receive_document()[1], self.plan.preparation.m)]
+        return [projection_from(self.channel.receive_document()[1], self.plan)]
 
     def traffic(self) -> Traffic:
         up, down = self.channel.received_bytes, self.channel.sent_bytes
@@ -81,7 +82,7 @@ def _fit(fleet: Fleet, devices: Sequence[RemoteDevice], settings: Settings, path
     with set_up_for_steps(schedule.batch, max(p.preparation.m for p in plans), fleet.spec.width):
         server = ServerSide(fleet, plans, schedule, settings.seed)
         for number, device in enumerate(devices):
-            device.begin(schedule, derived_seed(settings.seed, number), start)
+            device.begin(schedule, derived_seed(settings.seed, number), start, len(devices))
         for step in resumable_steps([server], schedule, checkpoint, start, progress=True):
             train_step(devices, server, step)
     trained = [device.finish() for device in devices]
