@@ -84,10 +84,11 @@ def _require_agreement(
     """served has an ANSWER for each raw sample."""
     wrong, calibration = 0, profile.calibration
     for rows in _chunks(fleet, x):
-        logits, answers = fleet.logits(profile, profile.encoder.levels(x[rows])), served[rows]
-        best = calibration.scores(logits)
-        gap = np.abs(best - logits[np.arange(len(logits)), answers["label"]])
-        margin = np.where(answers["confidence"], 1, -1) * (best - calibration.threshold)
+        levels, answers = profile.encoder.levels(x[rows]), served[rows]
+        logits = fleet.logits(profile, levels)
+        scores = calibration.scores(logits, profile.distances(levels))
+        gap = np.abs(calibration.scores(logits) - logits[np.arange(len(logits)), answers["label"]])
+        margin = np.where(answers["confidence"], 1, -1) * (scores - calibration.threshold)
         wrong += int(np.count_nonzero(~((gap <= TIE_LOGITS) & (margin >= -TIE_LOGITS))))
     if wrong:
         raise Disagreement(
