@@ -68,6 +68,13 @@ def _parser() -> Parser:
         metavar="N",
         help="refuse any more (default: %(default)s)",
     )
+    add(
+        "--workers",
+        type=int,
+        default=1,
+        metavar="N",
+        help="processes that share the listeners (default: 1)",
+    )
     add("--json", action="store_true", help="when ready, print the URLs as one JSON object")
     add("--exit-with-stdin", action="store_true", help="stop when stdin, a pipe, is closed")
 
@@ -137,12 +144,13 @@ def _settings(arguments: argparse.Namespace) -> Settings:
         arguments.idle_timeout,
         arguments.max_connections,
         arguments.operators,
+        arguments.workers,
     )
 
 
 async def _serve(settings: Settings, arguments: argparse.Namespace) -> None:
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
     async with serving(settings) as server:
+        loop, stop = asyncio.get_running_loop(), server.stop
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop.set)
         if arguments.exit_with_stdin:

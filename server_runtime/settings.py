@@ -10,6 +10,7 @@ DEFAULT_MODEL = Path("fleet/server")
 LISTEN_SCHEMES = ("tcp", "tls", "http", "https")
 BROKER_SCHEMES = ("mqtt", "mqtts")
 PASSWORD_VARIABLE = "FEWBYTES_MQTT_PASSWORD"
+MAX_WORKERS = 64
 SESSION_EXPIRY_S = 7 * 24 * 3600
 
 
@@ -68,6 +69,7 @@ class Settings:
     idle_timeout_s: float = 600
     max_connections: int = 16384
     operators: Path | None = None
+    workers: int = 1  # processes
 
     @property
     def has_page(self) -> bool:
@@ -81,6 +83,10 @@ class Settings:
             raise UserError("Tokens guard only --listen; over MQTT, use the broker's own accounts.")
         if self.operators and not self.has_page:
             raise UserError("--operators guards the fleet page; add --listen http://HOST:PORT.")
+        if not 1 <= self.workers <= MAX_WORKERS:
+            raise UserError(f"--workers must be from 1 to {MAX_WORKERS}; give one for each core.")
+        if self.workers > 1 and not self.listen:
+            raise UserError("Workers share the ports of --listen; for MQTT, start more servers.")
         lorawan = self.broker if self.broker and self.broker.format != "fewbytes" else None
         if lorawan and not (self.results or lorawan.results_topic or lorawan.downlinks):
             raise UserError("The labels of LoRaWAN uplinks would go nowhere; give --results FILE.")

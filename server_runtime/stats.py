@@ -2,11 +2,19 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from fewbytes.packet import Status
 from fewbytes.server_model import ServedProfile
 
 _UNCOUNTED_BYTES = 4096
+
+
+class Report(NamedTuple):
+    """How one of the server's processes is doing."""
+
+    faults: list[str]
+    metrics: list[Any]  # Prometheus's families, if they were asked for
 
 
 class Histogram:

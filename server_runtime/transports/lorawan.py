@@ -74,10 +74,11 @@ class Network:
             pass
         return None
 
-    def downlink(self, up_topic: str, uplink: Uplink, reply: bytes) -> tuple[str, str]:
+    def downlink(self, up_topic: str, uplink: Uplink, reply: bytes) -> tuple[str, bytes]:
         """The topic and the message that send this reply to the device."""
         fields = self.downlink_fields(uplink, b64encode(reply).decode())
-        return up_topic.removesuffix(self.up_suffix) + self.down_suffix, json.dumps(fields)
+        topic = up_topic.removesuffix(self.up_suffix) + self.down_suffix
+        return topic, json.dumps(fields).encode()
 
 
 NETWORKS = {

@@ -12,34 +12,21 @@ from pathlib import Path
 from time import monotonic, time
 from urllib.parse import unquote
 
-from paho.mqtt.properties import Properties
-
 from fewbytes.address import DEFAULT_PREFIX
-from fewbytes.packet import MAX_AGE_S, MAX_SEQUENCE, Status, frame, is_device_name, parse_count
+from fewbytes.packet import MAX_AGE_S, MAX_SEQUENCE, Status, is_device_name, parse_count
 from server_runtime.batch import Batch, Labels
 from server_runtime.batcher import Batcher
 from server_runtime.settings import SESSION_EXPIRY_S, Broker
-from server_runtime.transports.broker import BrokerLink, Incoming, Outgoing
+from server_runtime.transports.broker import BrokerLink, Incoming, UserProperties
 from server_runtime.transports.dialling import Session
 from server_runtime.transports.lorawan import NETWORKS, Network, Uplink
+from server_runtime.transports.mqtt_5 import Mqtt5Link
 
 log = logging.getLogger(__name__)
 MAX_BACKLOG = 32768  # messages in hand
 _MAX_TOPIC_CHARACTERS = 4096
 _RETRY_S = 1
 _DRAIN_S = 5
-
-
-class _SequenceProperty(Properties):
-    """The user property, packed here: paho's way would take a third of a packet's time."""
-
-    digits: bytes
-
-    def __init__(self, sequence: int) -> None:
-        vars(self)["digits"] = b"%d" % sequence  # past paho's __setattr__
-
-    def pack(self) -> bytes:
-        return frame(b"\x26\0\x08sequence" + len(self.digits).to_bytes(2) + self.digits)
 
 
 def subscription(broker: Broker) -> str:
@@ -80,12 +67,12 @@ class _PacketSender:
     link: BrokerLink
     incoming: Incoming
     reply_topic: str
-    echo: Properties | None
+    echo: UserProperties
     labels: Labels
     stamp = None
 
     def answer(self, reply: bytes, batch: Batch) -> None:
-        self.link.publish(Outgoing(self.reply_topic, reply, self.echo))
+        self.link.publish(self.reply_topic, reply, self.echo)
         self.link.acknowledge(self.incoming)
 
 
@@ -95,11 +82,19 @@ class _UplinkSender:
     def __init__(self, bridge: "Bridge", incoming: Incoming, uplink: Uplink) -> None:
         self.device, self.sequence = uplink.device, uplink.counter
         self.stamp = uplink.counter, uplink.members
-        self.sampled_at = uplink.heard_at or time()
+        self.sampled_at, self.received_at = uplink.heard_at or time(), monotonic()
         self.bridge, self.incoming, self.uplink = bridge, incoming, uplink
 
     def answer(self, reply: bytes, batch: Batch) -> None:
         self.bridge.answer_uplink(self, reply)
+
+
+def _link_type(session: Session) -> type[BrokerLink]:
+    if not session.is_basic:
+        return Mqtt5Link
+    from server_runtime.transports.mqtt_3 import Mqtt3Link
+
+    return Mqtt3Link
 
 
 class Bridge:
@@ -107,18 +102,18 @@ class Bridge:
         self._broker, self._batcher = broker, batcher
         self._network = NETWORKS.get(broker.format)
         self._is_kept = bool(session.expiry_s)
-        self.link = BrokerLink(broker, session, self._receive)
+        self.link = _link_type(session)(broker, session, self._receive)
         self.held: dict[Uplink, _UplinkSender] = {}  # those that could not be recorded yet
 
     async def record(self, lines: list[str]) -> None:
-        assert self._broker.results_topic
+        assert self._broker.results_topic and isinstance(self.link, Mqtt5Link)
         await self.link.deliver(self._broker.results_topic, lines)
 
     def _receive(self, incoming: Incoming) -> None:
         message = incoming.message
         if message.retain:  # left over from some earlier time
             self._skip(incoming)
-        elif not message.qos and max(self.link.backlog, len(self.held)) > MAX_BACKLOG:
+        elif not message.packet_id and max(self.link.backlog, len(self.held)) > MAX_BACKLOG:
             self._skip(incoming, Status.OVERLOADED)  # only QoS 0 can outrun the window
         elif len(message.topic) > _MAX_TOPIC_CHARACTERS:  # else its reply's might be illegal
             self._skip(incoming, Status.MALFORMED)
@@ -134,14 +129,14 @@ class Bridge:
 
     def _receive_packet(self, incoming: Incoming) -> None:
         message = incoming.message
-        stem, packet = message.topic.removesuffix("/up"), bytes(message.payload)
+        stem, packet = message.topic.removesuffix("/up"), message.payload
         device = unquote(stem.rpartition("/")[2])
-        stated = dict(getattr(message.properties, "UserProperty", ()))
+        stated = dict(message.user_properties)
         sequence = parse_count(stated.get("sequence", ""), MAX_SEQUENCE)
         if not is_device_name(device):
             self._skip(incoming, Status.MALFORMED)
             return
-        echo = None if sequence is None else _SequenceProperty(sequence)
+        echo = None if sequence is None else [("sequence", str(sequence))]
         # Nothing is remembered of a device, since its next packet may go to another replica.
         expected = int.from_bytes(packet[3:4]) if sequence is None else sequence
         labels = Labels.NAMED if stated.get("names") == "1" else Labels.FLASHED
@@ -150,13 +145,13 @@ class Bridge:
         self._batcher.submit(sender, packet, time() - age if age else None)
 
     def _receive_uplink(self, incoming: Incoming, network: Network) -> None:
-        if self._is_kept and not incoming.message.qos:
+        if self._is_kept and not incoming.message.packet_id:
             self.link.warn_once(
                 "Uplinks come at QoS 0, which brokers do not keep while this server is away; "
                 "set qos=1 under [integration.mqtt] in chirpstack.toml."
             )
         wanted_port = self._broker.lorawan_port
-        if not (uplink := network.parse(bytes(incoming.message.payload))):
+        if not (uplink := network.parse(incoming.message.payload)):
             self._skip(incoming, Status.MALFORMED)
         elif uplink.port and uplink.packet and wanted_port in (None, uplink.port):
             sender = _UplinkSender(self, incoming, uplink)
@@ -167,13 +162,13 @@ class Bridge:
     def answer_uplink(self, sender: _UplinkSender, reply: bytes) -> None:
         if reply[0] == Status.OVERLOADED:
             if other := self.held.get(sender.uplink):  # the broker delivered it again
-                older, sender = sorted((other, sender), key=lambda s: s.incoming.message.timestamp)
+                older, sender = sorted((other, sender), key=lambda s: s.received_at)
                 self.link.acknowledge(older.incoming)
             self.held[sender.uplink] = sender
             return
         if self._network and self._broker.downlinks:
             topic = sender.incoming.message.topic
-            self.link.publish(Outgoing(*self._network.downlink(topic, sender.uplink, reply)))
+            self.link.publish(*self._network.downlink(topic, sender.uplink, reply))
         self.link.acknowledge(sender.incoming)
 
     def retry(self) -> None:
@@ -191,11 +186,11 @@ class Bridge:
         deadline = monotonic() + _DRAIN_S
         self.retry()
         await self.link.drain(lambda: bool(self.held) or monotonic() > deadline)
-        self.link.disconnect()
+        await self.link.disconnect()
         while not self._batcher.is_idle and monotonic() < deadline + 1:
             await asyncio.sleep(0.01)
-        is_kept = self._is_kept
-        if lost := sum(not (is_kept and each.incoming.message.qos) for each in self.held.values()):
+        held = [each.incoming.message for each in self.held.values()]
+        if lost := sum(not (self._is_kept and message.packet_id) for message in held):
             log.error("%d uplinks are lost: neither recorded, nor kept by the broker.", lost)
 
 

@@ -15,6 +15,7 @@ from server_runtime.process import server_process
 from server_runtime.settings import Settings
 from server_runtime.tokens import digest, issue_token, read_tokens
 from tests.server_runtime.devices import HTTP, Device, client_tls, http, read_results
+from tests.server_runtime.test_http import post, responses
 from tests.servers import make_certificates, wait_until
 
 TLS = ("--listen", "tls://127.0.0.1:0")
@@ -84,13 +85,21 @@ def test_tokens_admit_only_their_own_device_and_can_be_issued_and_revoked(export
             assert http(url, body, {"Authorization": f"Bearer {token}"})[0] == 200
         assert http(f"{server.urls[1]}/health")[0] == 200
 
-        with Device(server.url) as pump:
+        with Device(server.url) as pump, Device(server.urls[1]) as kept:
+            request, got = (
+                post(case.packet, headers=f"Authorization: Bearer {token}\r\n"),
+                responses(kept),
+            )
+            kept.socket.sendall(request)
+            assert next(got)[0] == 200
             assert pump.status(build_hello("pump", token)) is Status.OK
             fan = issue_token(tokens, "fan")
             wait_until(lambda: greet("fan", fan) is Status.OK)
             case.check(pump.ask(case.packet))
             tokens.write_text(f"{digest(fan)}  fan\n")
             assert pump.receive() is None
+            kept.socket.sendall(request)
+            assert next(got)[0] == 401
         assert greet("pump", token) is Status.UNAUTHORISED
         tokens.write_text("damaged")
         wait_until(lambda: "Line 1" in server.log.read_text())

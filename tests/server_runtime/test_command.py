@@ -1,8 +1,11 @@
+import logging
 import subprocess
 import sys
 
 import pytest
 
+from fewbytes.cli import run
+from server_runtime.__main__ import main
 from server_runtime.process import server_process
 
 
@@ -30,11 +33,21 @@ def refusal(*arguments, cwd):
         ("--mqtt mqtt://127.0.0.1:0 --mqtt-client-id=", "printable"),
         ("--mqtt mqtt://127.0.0.1:0 --mqtt-session-expiry 60", "chirpstack"),
         ("--mqtt mqtt://127.0.0.1:0 --mqtt-format chirpstack --mqtt-session-expiry=-1", "from 0"),
+        ("--workers 0", "from 1 to"),
+        ("--workers 2 --mqtt mqtt://127.0.0.1:0", "more servers"),
+        ("--operators operators.txt", "--listen http://"),
         ("--idle-timeout nan", "above zero"),
     ],
 )
-def test_a_mistake_gets_one_sentence_with_its_cure(tmp_path, arguments, cure):
-    said = refusal(*arguments.split(), cwd=tmp_path)
+def test_a_mistake_gets_one_sentence_with_its_cure(tmp_path, monkeypatch, capsys, arguments, cure):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["server_runtime", *arguments.split()])
+    monkeypatch.setattr(logging, "basicConfig", lambda **_: None)
+    with pytest.raises(SystemExit) as ending:
+        run(main)
+    out, err = capsys.readouterr()
+    said = err.splitlines()[-1]
+    assert (ending.value.code, out) == (2, "")
     assert said.startswith("error: ") and cure in said and "hunter2" not in said
 
 
