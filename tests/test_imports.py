@@ -111,4 +111,4 @@ def test_help_has_an_example_and_loads_nothing_heavy(module):
     assert f"python -m {module}" in done.stdout.partition("examples:")[2]
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in loaded
-    assert not loaded & {"torch", "sklearn", "onnxruntime", "aiohttp"}
+    assert not loaded & {"torch", "sklearn", "onnxruntime", "httptools"}
