@@ -23,6 +23,7 @@ from server_runtime.catalog import Route
 
 _LINE_START = b'{"device":"'
 _TAIL_BYTES = 1 << 16
+_DIGITS = [f"{number:03}" for number in range(1000)]
 _quoted = lru_cache(1 << 16)(json.dumps)
 
 
@@ -58,7 +59,7 @@ def _minute(minutes: int) -> str:
 def clock(seconds: float) -> str:
     """ISO 8601, rounded down to a millisecond. It takes a third of datetime's time."""
     minutes, ms = divmod(int(seconds * 1000), 60_000)
-    return f"{_minute(minutes)}{ms // 1000:02}.{ms % 1000:03}+00:00"
+    return f"{_minute(minutes)}{_DIGITS[ms // 1000][1:]}.{_DIGITS[ms % 1000]}+00:00"
 
 
 def result_lines(batch: Batch) -> list[str]:

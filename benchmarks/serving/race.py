@@ -164,7 +164,7 @@ def own_lanes(server: ServerProcess, model: Model) -> list[Lane]:
     ]
 
 
-def race(folder: Path, venvs: dict[str, Path], seconds: float) -> None:
+def race(folder: Path, venvs: dict[str, Path], seconds: float, workers: int) -> None:
     model = load_model(folder, "onnxruntime")
     script = exchanges(model, model.profiles[0])
 
@@ -175,7 +175,7 @@ def race(folder: Path, venvs: dict[str, Path], seconds: float) -> None:
 
     best, reports = [tune(name, start, script, seconds / 2) for name in venvs], {}
     options = "--backend", "onnxruntime", "--listen", "http://127.0.0.1:0"
-    with server_process(folder, *options) as server:
+    with server_process(folder, *options, "--workers", str(workers)) as server:
         for connections in HEATS:
             with ExitStack() as stack:
                 lanes = own_lanes(server, model)
@@ -202,6 +202,7 @@ def main() -> None:
     parser.add_argument(
         "--seconds", type=float, default=0.5, help="of each round (default: %(default)s)"
     )
+    parser.add_argument("--workers", type=int, default=1, help="of our server (default: 1)")
     parser.add_argument(
         "--peers",
         type=Path,
@@ -216,7 +217,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         export_server(random_fleet(64, [(6, 8)]), Path(scratch, "server"))
-        race(Path(scratch, "server"), venvs, arguments.seconds)
+        race(Path(scratch, "server"), venvs, arguments.seconds, arguments.workers)
 
 
 if __name__ == "__main__":

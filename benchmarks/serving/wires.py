@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from struct import pack
 
 from fewbytes.packet import ANSWER, build_packet, frame
@@ -51,8 +51,13 @@ class JsonHttp:
         pass
 
     def replies(self, stream: bytes) -> tuple[list[bytes], int]:
-        body, end = _body_span(stream)
-        return [_json_answer(stream[body:end])] if end else [], end
+        return _json_replies(stream)
+
+
+@lru_cache(1 << 12)  # which spares parsing, as Http's last good head does
+def _json_replies(stream: bytes) -> tuple[list[bytes], int]:
+    body, end = _body_span(stream)
+    return [_json_answer(stream[body:end])] if end else [], end
 
 
 @cache

@@ -6,17 +6,21 @@ https://github.com/chirpstack/chirpstack-docs/tree/master/src/chirpstack/integra
 """
 
 import json
-from base64 import b64decode, b64encode
+from base64 import b64encode
+from binascii import a2b_base64
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
+
+import orjson
 
 from fewbytes.packet import is_device_name
 
+_NUMBERS = (int, float)
 
-@dataclass(frozen=True)
-class Uplink:
+
+class Uplink(NamedTuple):
     device: str
     port: int  # 0 if the frame held only the network's own commands
     packet: bytes
@@ -34,22 +38,27 @@ def _seconds(time: Any) -> float | None:
     return moment.timestamp() if moment.tzinfo and 2015 < moment.year < 9999 else None
 
 
-def _is_decibels(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < 1000
-
-
 def _members(time: Any, gateways: Any) -> str:
     """The signal is that at the gateway which heard best. What is missing or odd becomes null."""
     heard = [
-        (gateway["rssi"], gateway.get("snr", 0))
+        (rssi, snr)
         for gateway in (gateways if isinstance(gateways, list) else ())
         if isinstance(gateway, dict)
-        and _is_decibels(gateway.get("rssi"))
-        and _is_decibels(gateway.get("snr", 0))
+        and type(rssi := gateway.get("rssi", "")) in _NUMBERS
+        and type(snr := gateway.get("snr", 0)) in _NUMBERS
+        and -1000 < rssi < 1000
+        and -1000 < snr < 1000
     ]
-    rssi, snr = max(heard, default=("null", "null"))
+    rssi, snr = max(heard) if heard else ("null", "null")
     text = json.dumps(time) if isinstance(time, str) and len(time) <= 64 else "null"
     return f',"network_time":{text},"rssi_dbm":{rssi},"snr_db":{snr}'
+
+
+def _document(message: bytes) -> Any:
+    try:
+        return orjson.loads(message)
+    except ValueError:  # it is strict, and a NaN among the metadata must not cost the uplink
+        return json.loads(message)
 
 
 @dataclass(frozen=True)
@@ -65,11 +74,11 @@ class Network:
     def parse(self, message: bytes) -> Uplink | None:
         """None for anything but one of this network's uplink messages."""
         try:
-            match self.fields(json.loads(message)):
-                case str(device), int(port), str(text), int(counter), time, gateways:
-                    if is_device_name(device) and 0 <= counter < 2**32:
-                        packet, members = b64decode(text, validate=True), _members(time, gateways)
-                        return Uplink(device, port, packet, int(counter), members, _seconds(time))
+            device, port, text, counter, time, gateways = self.fields(_document(message))
+            is_typed = type(device) is type(text) is str and type(port) is type(counter) is int
+            if is_typed and is_device_name(device) and 0 <= counter < 2**32:
+                packet, members = a2b_base64(text, strict_mode=True), _members(time, gateways)
+                return Uplink(device, port, packet, counter, members, _seconds(time))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             pass
         return None
@@ -78,7 +87,7 @@ class Network:
         """The topic and the message that send this reply to the device."""
         fields = self.downlink_fields(uplink, b64encode(reply).decode())
         topic = up_topic.removesuffix(self.up_suffix) + self.down_suffix
-        return topic, json.dumps(fields).encode()
+        return topic, orjson.dumps(fields)
 
 
 NETWORKS = {
