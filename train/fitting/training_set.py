@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +30,13 @@ class Plan:
     sizes: tuple[ProfileSize, ...]
 
 
+class Held(NamedTuple):
+    """The samples that the front end has held back, and that the fit is to calibrate on."""
+
+    mask: NDArray[np.bool_]  # [count]
+    x: NDArray[np.uint8]  # [count, m], with those samples as if the front end had never met them
+
+
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
     """The fleet's samples, or those of one device that has its own."""
@@ -43,6 +50,7 @@ class TrainingSet:
     fixed_projection: FixedProjection | None = None
     copies: int = 1
     variety: float = 0.0  # of the copies
+    held: Held | None = None
     _statistics: dict[bool, Statistics] = field(default_factory=dict, init=False)
     _fixed_rows: dict[int, NDArray[Any]] = field(default_factory=dict, init=False)
 
@@ -56,7 +64,7 @@ class TrainingSet:
             None if self.groups is None else self.groups[mask],
             np.tile(mask, self.copies),
         )
-        return replace(self, x=self.x[rows], y=self.y[rows], groups=groups)
+        return replace(self, x=self.x[rows], y=self.y[rows], groups=groups, held=None)
 
     def plan(self, recipe: Recipe, sizes: Sequence[ProfileSize]) -> Plan:
         counts = tuple(np.bincount(self.y[: self.count], minlength=len(self.classes)).tolist())
