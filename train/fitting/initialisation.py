@@ -1,5 +1,6 @@
 """Where W and the transitions start."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -12,6 +13,7 @@ from train.model.sizes import ProfileSize
 from train.model.transition import Transition
 
 _DECODER_RIDGE = 0.01
+_PRUNED_NOISE = 2.0  # relative to the recipe's
 
 
 def _whitening(statistics: Statistics, strength: float) -> Whitening:
@@ -36,6 +38,13 @@ def _discriminants(statistics: Statistics) -> Tensor:
     return rows
 
 
+def _own_noise(statistics: Statistics, recipe: Recipe, size: ProfileSize) -> float:
+    """Where samples are few, a W that picks its inputs overfits more than a dense one."""
+    scarcity = min(1, size.d * size.kept / len(statistics.x))
+    variance = scarcity * statistics.principal_components.mean_variance
+    return _PRUNED_NOISE * recipe.noise * math.sqrt(variance)
+
+
 def initial_projections(
     statistics: Statistics, recipe: Recipe, sizes: Sequence[ProfileSize], fixed: Tensor | None
 ) -> Projections:
@@ -55,7 +64,8 @@ def initial_projections(
         for block in rows.split(counts):
             block[: len(best)] = best[: len(block)]
     parameter = nn.Parameter(nn.functional.normalize(rows), fixed is None and bool(counts))
-    projections = Projections(sizes, parameter, whitening, statistics.weak_amplitude)
+    noises = [_own_noise(statistics, recipe, size) for size in sizes if not size.is_raw]
+    projections = Projections(sizes, parameter, whitening, statistics.weak_amplitude, noises)
     return projections.to(statistics.x.device)
 
 

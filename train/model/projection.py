@@ -41,13 +41,15 @@ class Projections(nn.Module):
     """Standardised samples [n, m] to each profile's values [n, d].
 
     The rows of every profile's W are in one matrix. A raw profile has none, and must come last.
-    weak_amplitude is that of the weaker samples, which coarse values must still resolve.
+    weak_amplitude is that of the weaker samples, which coarse values must still resolve. own_noises has,
+    for each projection, the isotropic noise that its rows alone meet in training.
     """
 
     directions: Tensor
     factors: Tensor
     half_levels: Tensor  # [rows]
     step: Tensor  # [rows]: of the quantiser, in standard deviations
+    own_noise: Tensor  # [rows]
     deviation: Tensor  # [rows]: of the projected values, over the latest batches
 
     def __init__(
@@ -56,6 +58,7 @@ class Projections(nn.Module):
         rows: nn.Parameter,
         whitening: Whitening,
         weak_amplitude: float,
+        own_noises: Sequence[float],
     ) -> None:
         super().__init__()
         projected = [size for size in sizes if not size.is_raw]
@@ -65,6 +68,13 @@ class Projections(nn.Module):
         bits = torch.tensor([s.bits for s in projected for _ in range(s.d)], dtype=torch.long)
         clip = torch.tensor(CLIP)[bits - 1] * weak_amplitude ** (1 - (bits - 1) / 7)
         buffers = {"half_levels": 2.0 ** (bits - 1), "step": clip / 2.0 ** (bits - 1)}
+        buffers["own_noise"] = torch.tensor(
+            [
+                noise
+                for noise, size in zip(own_noises, projected, strict=True)
+                for _ in range(size.d)
+            ]
+        )
         for name, value in (buffers | whitening._asdict()).items():
             self.register_buffer(name, value, persistent=False)
         self.register_buffer("deviation", torch.ones(len(bits)))
@@ -102,8 +112,12 @@ class Projections(nn.Module):
 
     def forward(self, x: Tensor, real: int | None = None) -> list[Tensor]:
         """Rows after the first `real` are junk, and do not set the scale."""
-        z = x @ self.weights().T
+        weights = self.weights()
+        z = x @ weights.T
         deviation = self.deviation
+        if self.training and self.sparse:  # what noise on x would do to z, for far fewer numbers
+            amplitudes = x.norm(dim=1, keepdim=True) / x.shape[1] ** 0.5
+            z = z + torch.randn_like(z) * amplitudes * (self.own_noise * weights.norm(dim=1))
         if self.training:
             deviation = (z[:real].square().mean(dim=0) + 1e-12).sqrt()
             self.deviation.lerp_(deviation.detach(), 0.1)
