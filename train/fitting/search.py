@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 from tqdm import tqdm
 
+from fewbytes.preparation import Preparation
 from train.fitting.checkpoint import Checkpoint
 from train.fitting.recipe import Recipe, Settings
 from train.fitting.statistics import zero_point
@@ -43,6 +44,10 @@ _PHOTO: dict[str, Any] = {
     "mirror": _MIRROR,
     "lighting": _LIGHTING,
 }
+# A front end's bytes are alike, and differ from one person to the next. Whitening and noise pay
+# only together there, which a search of one setting at a time would miss.
+_BEHIND_FRONT_ENDS = ({"whitening": 0.55, "noise": 0.5}, {"whitening": 1.0, "noise": 1.0})
+_MANY_SAMPLES = 2000  # from here on, half a fit is enough behind a front end
 
 
 def search_plan(
@@ -62,7 +67,7 @@ def search_plan(
     with progress_bar(title, shown=progress and searches, unit=" trials") as bar:
         search = Search(samples, folds, settings, checkpoint, bar)
         if recipe is None:
-            middle = middle_size(choices)
+            middle = trial_size(choices, samples.preparation, len(samples.classes))
             recipe = search.recipe(middle)
             if for_cnn:
                 recipe = search.cnn_recipe(recipe, middle)
@@ -106,6 +111,9 @@ class Search:
         walk = _Walk(lambda recipe: self.losses(recipe, size))
         kind = samples.preparation.x_type.kind
         has_zero = zero_point(samples.preparation) is not None
+        has_front_end = bool(samples.preparation.front_ends)
+        if has_front_end and samples.count >= _MANY_SAMPLES:
+            walk.recipe = Recipe(length=0.5)
         if kind == "picture":
             walk.recipe = Recipe(warp=_WARPS[1])
         elif kind == "signal":
@@ -117,6 +125,8 @@ class Search:
         )
         if is_photo := is_unevenly_lit and walk.attempt(_PHOTO, evidence=-STRONG_EVIDENCE):
             walk.evidence = STRONG_EVIDENCE
+        elif has_front_end:
+            walk.attempt(*_BEHIND_FRONT_ENDS)
         else:
             walk.attempt(*({"whitening": whitening} for whitening in _WHITENINGS))
             if has_zero:
@@ -129,10 +139,10 @@ class Search:
                     walk.attempt({name: 0.0})
             else:
                 self._refine(walk)
-        if _ROUNDS[effort]:
+        if _ROUNDS[effort] and walk.recipe.length == 1:
             walk.attempt({"length": 0.3})
-        elif size.d <= 2 and not samples.fixed_projection:  # so few rows often get stuck
-            walk.attempt({"start": "pca"})
+        if not _ROUNDS[effort] and size.d <= 2 and not samples.fixed_projection:
+            walk.attempt({"start": "pca"})  # so few rows often get stuck
         share = self.folds[0][0].count / samples.count  # more samples need less noise
         return replace(walk.recipe, noise=walk.recipe.noise * share**0.5)
 
@@ -148,7 +158,7 @@ class Search:
                 walk.attempt({"lighting": _LIGHTING}, evidence=-2 * EVIDENCE)
         elif kind == "signal" and not samples.preparation.front_ends:
             walk.attempt({"negate": not walk.recipe.negate})
-        if not samples.fixed_projection:
+        if not samples.fixed_projection and not samples.preparation.front_ends:
             walk.attempt({"start": "pca"}, {"start": "lda"}, evidence=2 * EVIDENCE)
 
     def cnn_recipe(self, recipe: Recipe, size: ProfileSize) -> Recipe:
@@ -169,7 +179,7 @@ class Search:
         return best(replace(recipe, start="pca"), replace(recipe, start="lda"))
 
     def size(self, recipe: Recipe, choices: Choices) -> ProfileSize:
-        start = choices.index(_likely(choices))
+        start = choices.index(_likely(choices, self.samples.preparation, len(self.samples.classes)))
         if not self.folds:
             return choices[start]
         losses = partial(self.losses, recipe)
@@ -201,14 +211,22 @@ class _Walk:
         self.recipe = _climb(rungs, rungs.index(self.recipe), self._losses, self.evidence)
 
 
-def middle_size(choices: Sequence[Choices]) -> ProfileSize:
+def trial_size(choices: Sequence[Choices], preparation: Preparation, classes: int) -> ProfileSize:
     """The one size on which the trials run."""
-    likely = sorted(_likely(own) for own in choices if not own[0].is_raw) or choices[0]
+    projected = [own for own in choices if not own[0].is_raw]
+    likely = sorted(_likely(own, preparation, classes) for own in projected) or choices[0]
     return likely[len(likely) // 2]
 
 
-def _likely(choices: Choices) -> ProfileSize:
-    return min(choices, key=lambda size: abs(size.bits - 2))
+def middle_size(choices: Sequence[Choices]) -> ProfileSize:
+    return trial_size(choices, Preparation.of_bytes((1,)), 0)
+
+
+def _likely(choices: Choices, preparation: Preparation, classes: int) -> ProfileSize:
+    """Behind a front end the classes lie nearly apart, so fewer and finer values do better."""
+    finer = [size for size in choices if size.bits <= 4 and size.d > classes]
+    bits = max(2, finer[-1].bits) if finer and preparation.front_ends else 2
+    return min(choices, key=lambda size: abs(size.bits - bits))
 
 
 def _climb(
