@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 
 from fewbytes.cli import note
 from fewbytes.errors import UserError
+from fewbytes.projection import Projection
+from fewbytes.sparse import flash_bytes
 from train.data.datasets import Dataset
 from train.data.loading import DIGITS, read_again
 from train.devices import Device, require_names
 from train.fleet import Fleet, Profile, Samples, pick_profile
-from train.model.sizes import Choices, plan_profiles
+from train.model.sizes import Choices, plan_profiles, renamed
 from train.store import fleet_lock, load_fleet, require_writable, save_fleet, save_profile
 
 Data = str | Path | tuple[ArrayLike, ArrayLike] | None  # a path, or samples and labels
@@ -94,6 +96,13 @@ def _matching_profile(fleet: Fleet, choices: Choices) -> Profile | None:
     return pick_profile(found) if found else None
 
 
+def _is_over(profile: Profile, max_flash: int | None) -> bool:
+    encoder = profile.encoder
+    if max_flash is None or not isinstance(encoder.projection, Projection):
+        return False
+    return flash_bytes(encoder.projection.weights) + encoder.preparation.flash_bytes > max_flash
+
+
 def add_profile(
     folder: str | Path,
     d: int | None = None,
@@ -117,6 +126,13 @@ def add_profile(
     with fleet_lock(folder):
         fleet = load_fleet(folder)
         (choices,) = plan_profiles(fleet.preparation, d, bits, payload_bytes, max_flash)
+        too_large = {profile.name for profile in fleet.profiles if _is_over(profile, max_flash)}
+        wanted, choices = choices[0].name, renamed(choices, too_large)
+        if not choices:
+            raise UserError(
+                f"The fleet's {wanted} takes more flash than --max-flash {max_flash:,}; "
+                "give another --d, or --bytes."
+            )
         if profile := _matching_profile(fleet, choices):
             if progress:
                 note(f"The fleet already has {profile.name}, so the new device can share it.")
