@@ -10,13 +10,13 @@ from types import SimpleNamespace
 
 import uvloop
 
-from fewbytes.address import parse_address
+from fewbytes.address import PORTS, parse_address
 from fewbytes.packet import MAX_PACKET_SAMPLES, Status, frame
 from server_runtime import batcher
 from server_runtime.batch import Labels
 from server_runtime.server import serving
 from server_runtime.settings import Settings
-from server_runtime.transports import tcp
+from server_runtime.transports import http, tcp
 
 
 class Sender:
@@ -30,9 +30,9 @@ class Sender:
         self.reply.set_result(reply)
 
 
-def run_with_server(export, scenario, results=None):
+def run_with_server(export, scenario, results=None, scheme="tcp"):
     async def main():
-        listen = (parse_address("tcp://127.0.0.1:0"),)
+        listen = (parse_address(f"{scheme}://127.0.0.1:0", PORTS),)
         settings = Settings((export.folder,), listen=listen, results=results)
         async with serving(settings) as server:
             await scenario(server)
@@ -151,6 +151,19 @@ def test_unfinished_frames_are_bounded_over_all_connections(export, monkeypatch)
         assert server.connections.unread_bytes == 0
 
     run_with_server(export, scenario)
+
+
+def test_a_body_that_stalls_is_refused(export, monkeypatch):
+    monkeypatch.setattr(http, "GREETING_TIMEOUT_S", 0)
+
+    async def scenario(server):
+        port = parse_address(server.urls[0], PORTS).port
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"POST /classify HTTP/1.1\r\nContent-Length: 10\r\n\r\nhalf")
+        assert b"cut short" in await reader.read()
+        writer.close()
+
+    run_with_server(export, scenario, scheme="http")
 
 
 def test_only_a_whole_packet_keeps_a_connection_from_being_idle(export, monkeypatch):

@@ -5,6 +5,7 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import mqtt5
 import pytest
 
 from fewbytes.address import parse_address
@@ -229,6 +230,24 @@ def test_the_brokers_receive_maximum_is_kept_and_it_gets_the_client_id(export):
         with server_process(export.folder, *options) as server, Device(server.url) as direct:
             case.check(direct.ask(case.packet))
         played.result()
+
+
+def test_a_broker_that_ignores_a_ping_is_left(export):
+    def play(listener):
+        with listener.accept()[0] as connection:
+            connection.settimeout(30)
+            connection.recv(999)
+            connection.sendall(mqtt5.ConnAckPacket(server_keep_alive=1).write())
+            number = mqtt5.read(memoryview(connection.recv(999)))[0].packet_id
+            granted = mqtt5.SubAckReasonCode.GRANTED_QOS_AT_LEAST_ONCE
+            connection.sendall(mqtt5.SubAckPacket(number, [granted]).write())
+            return connection.recv(999), connection.recv(999)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(60)
+        played, url = pool.submit(play, listener), f"mqtt://127.0.0.1:{listener.getsockname()[1]}"
+        with server_process(export.folder, "--mqtt", url):
+            assert played.result() == (mqtt5.PingReqPacket().write(), b"")
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
