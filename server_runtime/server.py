@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import resource
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Set
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,7 +21,7 @@ from server_runtime.page.notes import Notes
 from server_runtime.results import ResultsFile
 from server_runtime.settings import Settings
 from server_runtime.stats import Report, Stats
-from server_runtime.transports.tcp import GREETING_TIMEOUT_S, Connection, Connections
+from server_runtime.transports.tcp import GREETING_TIMEOUT_S, Connection, Connections, Stream
 from server_runtime.watch import Watch
 from server_runtime.workers import Worker
 
@@ -118,7 +118,7 @@ async def serving(settings: Settings, first: Channel | None = None) -> AsyncIter
             await (worker := Worker(services, server.stop)).launch()
             stack.push_async_callback(worker.finish)
             server.workers.append(worker)
-        pools: list[set[Any]] = [server.connections.open]
+        pools: list[Set[Stream]] = [server.connections.open]
         stack.push_async_callback(_drain, server, pools)
         accept: dict[bool, Callable[[], Any]] = {False: partial(Connection, server.connections)}
         if settings.has_page:
@@ -216,7 +216,7 @@ async def _report_refusals(stats: Stats) -> None:
         await asyncio.sleep(_REPORT_S if any(new.values()) else _POLL_S)
 
 
-async def _drain(server: Server, pools: list[set[Any]]) -> None:
+async def _drain(server: Server, pools: list[Set[Stream]]) -> None:
     """Each pool holds the open connections of one protocol."""
     for worker in server.workers:
         worker.stop()

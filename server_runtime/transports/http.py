@@ -17,7 +17,7 @@ from server_runtime.access import certified_name
 from server_runtime.batch import Batch, Labels
 from server_runtime.page.site import Response
 from server_runtime.transports.api import JSON, Api, Head, Upload, answer_text, refusal
-from server_runtime.transports.tcp import GREETING_TIMEOUT_S
+from server_runtime.transports.tcp import GREETING_TIMEOUT_S, Stream
 
 MAX_CONNECTIONS = 256
 MAX_HEAD_BYTES = 32 << 10
@@ -44,12 +44,11 @@ class HttpConnections:
                     each.time_out()
 
 
-class HttpConnection(asyncio.Protocol):
-    transport: asyncio.Transport
+class HttpConnection(Stream):
     stamp, labels = None, Labels.ANY
 
     def __init__(self, connections: HttpConnections) -> None:
-        self.device, self.sequence, self.active = "", 0, monotonic()
+        super().__init__()
         self._all, self._api = connections, connections.api
         # The request that is being parsed; the parser fills these lists itself.
         self._url, self._body, self._headers = list[bytes](), list[bytes](), list[bytes]()
@@ -62,8 +61,7 @@ class HttpConnection(asyncio.Protocol):
         self._upload: Upload | None = None  # the last one that was admitted
         self._fault: Response | None = None  # the last response, to a stream that is unreadable
         self._task: asyncio.Future[None] | None = None
-        self._is_busy = self._is_blocked = self._is_paused = self._is_ending = False
-        self._is_lingering = False
+        self._is_busy = self._is_lingering = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -78,23 +76,7 @@ class HttpConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if not self._fault:
             self._unread += data
-            self._advance()
-
-    def eof_received(self) -> bool:
-        self.finish()
-        return self.transport.can_write_eof()
-
-    def pause_writing(self) -> None:
-        self._is_blocked = True
-
-    def resume_writing(self) -> None:
-        self._is_blocked = False
-        self._advance()
-
-    def finish(self) -> None:
-        """Read no more, answer what has been read, and close."""
-        self._is_ending = True
-        self._advance()
+            self._proceed()
 
     def time_out(self) -> None:
         """Give up on a body that is slow, and on a sender that goes on after its refusal."""
@@ -102,7 +84,7 @@ class HttpConnection(asyncio.Protocol):
             self.transport.abort()
         elif self._has_head and not (self._is_busy or self._is_blocked or self._fault):
             self._fail(Status.MALFORMED, "The body is cut short.")
-            self._advance()
+            self._proceed()
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._headers += name, value
@@ -155,8 +137,7 @@ class HttpConnection(asyncio.Protocol):
         self._fault, self._unread = self._api.refuse(status, explanation), b""
         del self._url[:], self._body[:], self._headers[:]
 
-    def _advance(self) -> None:
-        """Take up the next request if it is its turn, and read only while that can help."""
+    def _proceed(self) -> None:
         transport = self.transport
         if transport.is_closing():
             return
@@ -238,4 +219,4 @@ class HttpConnection(asyncio.Protocol):
         if ending is _CLOSE:
             self.transport.close()
         elif self._requests or self._is_paused or self._has_head or self._fault:
-            self._advance()
+            self._proceed()

@@ -5,6 +5,7 @@ gives every connection its turn, and leaves a flood waiting in the sender's own 
 """
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from time import monotonic, time
 from typing import cast
@@ -52,22 +53,52 @@ class Connections:
                 connection.transport.abort()
 
 
-class Connection(asyncio.Protocol):
+class Stream(asyncio.Protocol, ABC):
+    """A connection that holds back while its replies are not read, and answers before it ends."""
+
     transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self.device, self.sequence, self.active = "", 0, monotonic()
+        self._is_blocked = self._is_paused = self._is_ending = False
+
+    @abstractmethod
+    def _proceed(self) -> None:
+        """Take up what has been read if it is its turn, and read only while that can help."""
+
+    def eof_received(self) -> bool:
+        """A sender may shut its half first, and still gets its replies. TLS has no such state."""
+        self.finish()
+        return self.transport.can_write_eof()
+
+    def pause_writing(self) -> None:
+        self._is_blocked = True
+
+    def resume_writing(self) -> None:
+        self._is_blocked = False
+        self._proceed()
+
+    def finish(self) -> None:
+        """Read no more, answer what has been read, and close."""
+        self._is_ending = True
+        self._proceed()
+
+
+class Connection(Stream):
     stamp = None
 
     def __init__(self, connections: Connections) -> None:
-        self.device, self.sequence, self.labels = "", 0, Labels.FLASHED
+        super().__init__()
+        self.labels = Labels.FLASHED
         self.token = ""  # its digest
         self.is_admitted = connections.access.tokens is None
         self.waiting = 0  # packets that are in the batcher
-        self.active = monotonic()
         self._all = connections
         self._submit: Callable[[Sender, bytes], None] = connections.batcher.submit
         self._sampled_at: list[float] | None = None  # of the next packets, the first at the end
         self._unread = self._replies = b""
         self._certified: str | None = None
-        self._wants_timing = self._is_blocked = self._is_paused = self._is_ending = False
+        self._wants_timing = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -90,21 +121,7 @@ class Connection(asyncio.Protocol):
         else:
             self._advance(self._unread + data)
 
-    def eof_received(self) -> bool:
-        """A sender may shut its half first, and still gets its replies. TLS has no such state."""
-        self.finish()
-        return self.transport.can_write_eof()
-
-    def pause_writing(self) -> None:
-        self._is_blocked = True
-
-    def resume_writing(self) -> None:
-        self._is_blocked = False
-        self._advance(self._unread)
-
-    def finish(self) -> None:
-        """Read no more, answer what has been read, and close."""
-        self._is_ending = True
+    def _proceed(self) -> None:
         self._advance(self._unread)
 
     def answer(self, reply: bytes, batch: Batch | None) -> None:
