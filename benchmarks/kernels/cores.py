@@ -3,8 +3,10 @@
 import itertools
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +28,9 @@ _FLASH_BYTES = 512 << 10
 @dataclass(frozen=True)
 class Core:
     compiler: tuple[str, ...]
-    link: tuple[str, ...]  # the board's sources and the linker's flags
+    link: tuple[str, ...]  # the linker's flags, and any more sources
     emulator: tuple[str, ...]  # the program's path goes last
+    board: Path | None = None  # the source of board.h's functions
 
     @property
     def missing_tools(self) -> list[str]:
@@ -43,14 +46,15 @@ def _cortex_m(cpu: str, machine: str, flags: str = "", options: str = "") -> Cor
     qemu = f"qemu-system-arm -M {machine} {options} -display none -semihosting -serial stdio"
     return Core(
         tuple(f"arm-none-eabi-gcc -mcpu={cpu} -mthumb {flags}".split()),
-        (*link.split(), f"-T{BOARD / 'board.ld'}", str(BOARD / "board.c")),
+        (*link.split(), f"-T{BOARD / 'board.ld'}"),
         (*qemu.split(), "-kernel"),
+        BOARD / "board.c",
     )
 
 
 def _linux(compiler: str, emulator: str) -> Core:
-    link = (*["-static"] * bool(emulator), str(HERE / "hosted.c"))
-    return Core(tuple(compiler.split()), link, tuple(emulator.split()))
+    link = ("-static",) * bool(emulator)
+    return Core(tuple(compiler.split()), link, tuple(emulator.split()), HERE / "hosted.c")
 
 
 CORES = {
@@ -66,8 +70,9 @@ CORES = {
     # Ibex has exactly the ESP32-C3's extensions: no atomics and no floating point.
     "rv32": Core(
         ("riscv64-unknown-elf-gcc", *TARGETS["rv32"].flags.split(), "-ffreestanding"),
-        ("-nostdlib", "-Wl,--no-warn-rwx-segments", str(HERE / "rv32_board.c"), "-lgcc"),
+        ("-nostdlib", "-Wl,--no-warn-rwx-segments", "-lgcc"),
         ("qemu-riscv32", "-cpu", "lowrisc-ibex"),
+        HERE / "rv32_board.c",
     ),
     "cortex-a53": _linux("aarch64-linux-gnu-gcc -mcpu=cortex-a53", "qemu-aarch64 -cpu cortex-a53"),
     "cortex-a76": _linux("aarch64-linux-gnu-gcc -mcpu=cortex-a76", "qemu-aarch64 -cpu cortex-a76"),
@@ -113,12 +118,24 @@ def write_profile(
     write_c_library(encoder, folder, target, "profile", b"\0", max_flash)
 
 
+@cache
+def _compiled_board(core: Core) -> bytes:
+    """It is the same for every export, so it is compiled once."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [*core.compiler, *STRICT, "-O2", f"-I{BOARD}", "-c", str(core.board), "-oboard.o"]
+        subprocess.run(command, cwd=scratch, check=True)
+        return Path(scratch, "board.o").read_bytes()
+
+
 def build(
     core: Core, folder: Path, flags: Sequence[str] = ("-O2",), driver: str = "driver.c"
 ) -> Path:
     """Link a driver with the export named `profile` in this folder."""
     program = folder / "driver.elf"
     sources = [HERE / driver, folder / "src/profile.c", folder / "src/profile_selftest.c"]
+    if core.board:
+        sources.append(folder / "board.o")
+        sources[-1].write_bytes(_compiled_board(core))
     includes = [f"-I{folder / 'src'}", f"-I{BOARD}"]
     compiler = [*core.compiler, *STRICT, *flags, *includes]
     subprocess.run([*compiler, *sources, *core.link, "-o", program], check=True)

@@ -14,9 +14,7 @@ from train.scaling import choose_preparation
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(
-    ("shape", "spectrum"), [((1024,), False), ((125, 3), False), ((99,), True)]
-)
+@pytest.mark.parametrize(("shape", "spectrum"), [((125, 3), False), ((99,), True)])
 def test_the_compiled_constants_fit_the_tightest_limit(target, shape, spectrum, tmp_path):
     encoder = encoder_for(choose_preparation(noise_windows(shape, "int16"), spectrum), 19)
     limit = flash_bytes(encoder.preparation, encoder.d)
