@@ -40,9 +40,3 @@ def flash_bytes(weights: NDArray[Any]) -> int:
 def pruned_flash_bytes(d: int, m: int, kept: int) -> int:
     """The most that flash_bytes gives with up to `kept` weights in each row, wherever they lie."""
     return _smaller_form(m, [max(1, kept) + max(0, m - 2) // MAX_STEP] * d)
-
-
-def most_flash_bytes(d: int, m: int, k: int) -> int:
-    """The most that flash_bytes gives for k weights that are not zero, wherever they lie."""
-    entries = k + d * ((m - 1) // MAX_STEP + GRANULE)
-    return min(d * (m + DENSE_ROW_BYTES), _SPARSE_ROW_BYTES * (d + 1) + 2 * entries)
