@@ -30,7 +30,7 @@ _M0_QUAD_CODE_BYTES, _M0_ROW_CODE_BYTES, _M0_EXIT = 42, 56, 6
 
 def _reciprocals(divisors: NDArray[Any]) -> NDArray[np.uint32]:
     """A sum below 256 N <= 2^22, times this and shifted by 23, gives sum // N or one more."""
-    return (-(-(1 << 23) // divisors)).astype(np.uint32)
+    return np.asarray(np.ceil(2.0**23 / divisors), np.uint32)
 
 
 def _plain(row: Fields, counts: NDArray[np.intp]) -> Fields:
@@ -38,7 +38,7 @@ def _plain(row: Fields, counts: NDArray[np.intp]) -> Fields:
 
 
 def _cortex_m0_small(row: Fields, counts: NDArray[np.intp]) -> Fields:
-    return row | {"reciprocal": _reciprocals(row["divisor"].astype(int))}
+    return row | {"reciprocal": _reciprocals(row["divisor"])}
 
 
 def _cortex_m0(row: Fields, counts: NDArray[np.intp]) -> Fields:
