@@ -4,6 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
+from export.device.costs import matrix_costs
 from fewbytes.encoder import RAW
 from harness.samples import Paths, path_of, share_tests
 from train.baselines.compare import new_task, score, training_of
@@ -11,6 +15,10 @@ from train.baselines.result import METHODS, WHOLE_SAMPLE, Baseline
 from train.fleet import Fleet, Profile, Samples
 from train.fleets import training_samples
 from train.progress import progress_bar
+
+
+def matrix_instructions(weights: NDArray[np.int8]) -> int:
+    return matrix_costs(weights, "cortex-m4").instructions
 
 
 def _training_samples(
@@ -46,6 +54,6 @@ def compare_profiles(
             if key != shared:
                 train = _training_samples(fleet, profile, test, path)
                 shared, task = key, new_task(fleet, profile, train, test)
-            found = score(task, profile, test, own, progress)
+            found = score(task, profile, test, own, progress, matrix_instructions)
             baselines += [replace(b, profile=name) if len(groups) > 1 else b for b in found]
     return baselines

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from fewbytes import sparse
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
 from tests.harness.made_up import front_ends, made_up_fleet
@@ -160,15 +161,20 @@ def test_integer_networks_answer_as_float_ones_and_weigh_what_is_claimed(shape):
     m = int(np.prod(shape))
     levels = torch.rand(300, 1, 1, shape[2]) * torch.rand(300, shape[0], 1, 1)
     maps = (255 * levels * torch.rand(300, *shape)).byte()
-    for design in fitting_designs(shape, 3, 8 * (m + 8), 8 * m):
+    for design in (designs := fitting_designs(shape, 3, 8 * (m + 8), 8 * m)):
         network = TinyNetwork(design, range(m), maps.float()).requires_grad_(False)
-        for _ in range(30):  # settles the batch norms
+        for part in network.parts:  # or the classes' scores would tie behind a single unit
+            part.norm.bias.uniform_(0.2, 0.8)
+        for step in range(30):  # settles the batch norms
+            network.prune(step, 1, maps.float())
             network(maps.float())
         integers = to_integers(network.eval(), maps)
         assert np.mean(integers(maps) == network(maps.float()).argmax(dim=1).numpy()) > 0.9, design
-        *hidden, scores = filter(None, integers.projections)
-        arrays = [a for p in hidden for a in p.arrays().values()] + [scores.weights, scores.bias]
-        assert sum(array.nbytes for array in arrays) + design.picking_bytes == design.flash_bytes
+        matrices = [projection.weights for projection in filter(None, integers.projections)]
+        stored = sum(map(sparse.flash_bytes, matrices)) - 4 * 3 + design.picking_bytes
+        assert stored <= design.flash_bytes <= stored + design.is_pruned * 0.2 * design.flash_bytes
+        assert integers.instructions(np.count_nonzero) <= design.multiply_adds
+    assert any(design.is_pruned for design in designs)
 
 
 def test_picking_passes_over_a_copy_of_what_it_has():

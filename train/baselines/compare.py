@@ -10,23 +10,33 @@ from numpy.typing import NDArray
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
 from fewbytes.projection import Projection
+from fewbytes.sparse import DENSE_ROW_BYTES, flash_bytes
 from train.baselines import classifiers, codecs
 from train.baselines.on_device import on_device
 from train.baselines.result import METHODS, WHOLE_SAMPLE, Baseline
 from train.baselines.shrunk import shrunk
-from train.baselines.task import Answers, Task
+from train.baselines.task import Answers, MatrixInstructions, Task
 from train.data.datasets import Dataset
 from train.fitting.recipe import Recipe, Settings
 from train.fitting.request import training_set
 from train.fleet import Fleet, Profile, Samples
-from train.model.sizes import flash_bytes
 from train.progress import progress_bar
 
 
 def _device_cost(encoder: Encoder) -> tuple[int, int]:
     """Flash bytes and multiply-adds."""
-    rows = encoder.d if isinstance(encoder.projection, Projection) else 0
-    return flash_bytes(encoder.preparation, rows), rows * encoder.preparation.m
+    before = encoder.preparation.flash_bytes
+    if not isinstance(encoder.projection, Projection):
+        return before, 0
+    weights = encoder.projection.weights
+    own = flash_bytes(weights)
+    return before + own, int(np.count_nonzero(weights)) if own < weights.size else weights.size
+
+
+def _network_budget(encoder: Encoder) -> tuple[int, int]:
+    """The profile's flash, and the multiply-adds of a dense W that fills it."""
+    flash, _ = _device_cost(encoder)
+    return flash, flash - encoder.preparation.flash_bytes - DENSE_ROW_BYTES * encoder.d
 
 
 def _other_classifier(task: Task, encoder: Encoder, family: classifiers.Family) -> Answers:
@@ -45,7 +55,9 @@ def _other_classifier(task: Task, encoder: Encoder, family: classifiers.Family) 
     return Answers(answers, encoder.payload_bytes, *_device_cost(encoder), name)
 
 
-def _applicable(task: Task, encoder: Encoder) -> dict[str, Callable[[], Answers]]:
+def _applicable(
+    task: Task, encoder: Encoder, of_matrix: MatrixInstructions | None
+) -> dict[str, Callable[[], Answers]]:
     whole = cache(partial(codecs.whole_sample_classifier, task))
     methods: dict[str, Callable[[], Answers]] = {
         "forest": partial(_other_classifier, task, encoder, classifiers.forests),
@@ -54,7 +66,7 @@ def _applicable(task: Task, encoder: Encoder) -> dict[str, Callable[[], Answers]
     }
     if isinstance(encoder.projection, Projection):  # the raw profile sets no budget to keep to
         methods["shrunk"] = partial(shrunk, task, encoder.payload_bytes)
-        methods["on-device"] = partial(on_device, task, *_device_cost(encoder))
+        methods["on-device"] = partial(on_device, task, *_network_budget(encoder), of_matrix)
     if codecs.fits_jpeg(task.sample_type):
         methods["jpeg"] = lambda: codecs.jpeg(task, whole())
     return methods
@@ -99,10 +111,11 @@ def score(
     test: Samples,
     methods: Sequence[str] = METHODS,
     progress: bool = False,
+    of_matrix: MatrixInstructions | None = None,
 ) -> list[Baseline]:
     if unknown := [method for method in methods if method not in METHODS]:
         raise UserError(f"There is no baseline {unknown[0]!r}; give {', '.join(METHODS)}.")
-    applicable, baselines = _applicable(task, profile.encoder), []
+    applicable, baselines = _applicable(task, profile.encoder, of_matrix), []
     wanted = [method for method in dict.fromkeys(methods) if method in applicable]
     title = f"baselines for {profile.name}"
     for method in progress_bar(title, wanted, shown=progress, leave=False):
@@ -110,8 +123,8 @@ def score(
         wrong = int(np.sum(answers.labels != test.y))
         beside = None if method in WHOLE_SAMPLE else profile.name
         errors = wrong, len(test), 100 * wrong / len(test)
-        costs = answers.flash_bytes, answers.multiply_adds
-        baseline = Baseline(method, beside, answers.payload_bytes, *errors, *costs, answers.note)
+        costs = answers.flash_bytes, answers.multiply_adds, answers.note, answers.instructions
+        baseline = Baseline(method, beside, answers.payload_bytes, *errors, *costs)
         baselines.append(baseline)
     return baselines
 

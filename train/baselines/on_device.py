@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from train.baselines.designs import Design, fitting_designs
-from train.baselines.task import Answers, Task
+from train.baselines.task import Answers, MatrixInstructions, Task
 from train.baselines.tiny_network import IntegerNetwork, TinyNetwork, to_integers
 from train.baselines.validation import Indices, some_rows
 from train.fitting.augmentation import Batches, log_oversampling
+from train.fitting.pruning import augmented_samples
 from train.fitting.recipe import EFFORTS, Recipe
 from train.fitting.schedule import mlp_schedule
 from train.fitting.statistics import Statistics
@@ -19,7 +20,8 @@ from train.fitting.torch_setup import set_up_for_steps
 from train.fitting.validation import validation_losses
 
 _RATE, _DECAY = 0.02, 0.02
-_TRIAL_SHARE, _TRIAL_STEPS = 0.1, 150  # of the final fit, but at least so many steps
+_TRIAL_SHARE, _DUEL_SHARE = 0.06, 0.4  # of the final fit
+_TRIAL_STEPS = 150  # at least
 _FINALISTS = 3
 _FEW_SAMPLES = 750  # below this, a trial takes two folds
 _CALIBRATION_SAMPLES, _CALIBRATION_VALUES = 2048, 1 << 22
@@ -54,18 +56,25 @@ def _train(
     to_bytes = varies / statistics.gain.clamp(min=1e-12)
     origin = statistics.origin.where(varies, x[0])
 
+    def as_maps(u: Tensor) -> Tensor:
+        return task.maps(torch.addcmul(origin, u, to_bytes))
+
     calibration = _calibration(task, rows).float()
     networks = [TinyNetwork(design, task.ranking, calibration) for design in designs]
+    pruned = [network for network in networks if network.design.is_pruned]
+    augmented = as_maps(augmented_samples(batches)) if pruned else calibration
     weights = nn.ModuleList(networks).parameters()
     optimiser = torch.optim.AdamW(weights, betas=(0.9, 0.99), weight_decay=_DECAY, fused=True)
     for step in range(steps):
         u, labels = batches.draw(step / steps)
-        maps = task.maps(torch.addcmul(origin, u, to_bytes))
+        maps = as_maps(u)
         logits = torch.cat([network(maps) for network in networks]) + offsets
         optimiser.zero_grad()
         nn.functional.cross_entropy(logits, labels.repeat(len(networks))).backward()
         optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps)
         optimiser.step()
+        for network in pruned:
+            network.prune(step, steps, augmented)
     return [network.eval().requires_grad_(False) for network in networks]
 
 
@@ -84,10 +93,16 @@ def _trial_losses(
     return list(totals.tolist())
 
 
+def _best(ranked: Sequence[Design], count: int) -> list[Design]:
+    """Among them the best pruned one and the best dense one, since a short trial favours dense."""
+    kinds = {design.is_pruned: design for design in reversed(ranked)}
+    return list(dict.fromkeys([*kinds.values(), *ranked]))[:count]
+
+
 def train_on_device(task: Task, flash_bytes: int, multiply_adds: int) -> IntegerNetwork:
     """Every design gets a short trial, and the best few get two more with other augmentation.
 
-    Short trials flatter the networks that learn fast, so the best two then meet at full length.
+    Short trials flatter the networks that learn fast, so two of them then meet in a long one.
     """
     designs = fitting_designs(task.sample_type.map_shape, task.classes, flash_bytes, multiply_adds)
     samples, m = task.x.shape
@@ -98,16 +113,18 @@ def train_on_device(task: Task, flash_bytes: int, multiply_adds: int) -> Integer
             found = _trial_losses(task, designs, recipe, _TRIAL_SHARE)
             trials = dict(zip(designs, found, strict=True))
             losses |= {(design, recipe): loss for design, loss in trials.items()}
-            designs = sorted(designs, key=trials.__getitem__)[:_FINALISTS]
+            designs = _best(sorted(designs, key=trials.__getitem__), _FINALISTS)
         ranked = sorted(losses, key=losses.__getitem__)
-        designs, recipe = list(dict.fromkeys(design for design, _ in ranked))[:2], ranked[0][1]
-        design = designs[int(np.argmin(_trial_losses(task, designs, recipe, 1.0)))]
+        designs, recipe = _best([design for design, _ in ranked], 2), ranked[0][1]
+        design = designs[int(np.argmin(_trial_losses(task, designs, recipe, _DUEL_SHARE)))]
         rows = np.arange(samples)
         (network,) = _train(task, [design], recipe, rows, 1.0)
     return to_integers(network, _calibration(task, rows))
 
 
-def on_device(task: Task, flash_bytes: int, multiply_adds: int) -> Answers:
+def on_device(
+    task: Task, flash_bytes: int, multiply_adds: int, of_matrix: MatrixInstructions | None = None
+) -> Answers:
     """flash_bytes includes the preparation's, which this device needs too."""
     prepared = task.preparation.flash_bytes
     network = train_on_device(task, flash_bytes - prepared, multiply_adds)
@@ -120,4 +137,5 @@ def on_device(task: Task, flash_bytes: int, multiply_adds: int) -> Answers:
         design.flash_bytes + prepared,
         design.multiply_adds,
         f"int8: {design}" + is_over * "; over the budget, since no classifier fits it",
+        network.instructions(of_matrix) if of_matrix else None,
     )

@@ -17,3 +17,4 @@ class Baseline:
     flash_bytes: int | None  # of the device's constants; None where a library does the work
     multiply_adds: int | None  # on the device, for a sample
     note: str  # what the tuning chose
+    instructions: int | None = None  # of a network on the device: modelled, for a Cortex-M4

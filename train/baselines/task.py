@@ -18,6 +18,8 @@ from train.fitting.recipe import Recipe
 _TUNED_VALUES = 1 << 24
 _CHUNK_VALUES = 1 << 22
 
+MatrixInstructions = Callable[[NDArray[np.int8]], int]  # what a device takes to multiply by one
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -84,3 +86,4 @@ class Answers:
     flash_bytes: int | None
     multiply_adds: int | None
     note: str
+    instructions: int | None = None

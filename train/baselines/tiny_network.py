@@ -1,7 +1,8 @@
 """A design as a network to train, and then as the integers that a device would run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fewbytes.projection import Projection
-from train.baselines.classifiers import MOST_WHITENED, whitening
 from train.baselines.designs import Design, Layer
+from train.baselines.task import MatrixInstructions
+from train.fitting.pruning import due
+from train.model.projection import Whitening
 from train.model.quantise import quantise
+from train.model.sparse import Covariance, SparseRows
 
-_RIDGE = 0.3
+_RIDGE, _RANK = 0.3, 128
 
 
 def _read(maps: Tensor, picked: Tensor) -> Tensor:
@@ -32,20 +36,42 @@ def _means(maps: Tensor, layer: Layer) -> Tensor:
     return nn.functional.avg_pool2d(maps.movedim(3, 1), layer.window, layer.stride).movedim(1, 3)
 
 
+def _centred(windows: Tensor) -> Tensor:
+    inputs = windows.flatten(0, 2)
+    return inputs - inputs.mean(dim=0)
+
+
+def _whitening(windows: Tensor) -> Whitening:
+    inputs = _centred(windows)
+    _, values, directions = torch.svd_lowrank(inputs, min(_RANK, *inputs.shape))
+    ridge = _RIDGE * inputs.square().sum() / inputs.shape[1] + 1e-6
+    return Whitening(directions, (1 + values.square() / ridge).rsqrt() - 1)
+
+
 class _Weights(nn.Module):
     """Trained behind a batch norm and, as W is, in softly whitened coordinates. Both fold in."""
 
-    def __init__(self, layer: Layer, inputs: Tensor | None) -> None:
+    def __init__(self, layer: Layer, windows: Tensor | None) -> None:
         super().__init__()
         self.rows = nn.Parameter(torch.randn(layer.width, layer.inputs) / layer.inputs**0.5)
         self.norm = nn.BatchNorm1d(layer.width)
         nn.init.constant_(self.norm.bias, 0.5)  # so that few of these few units start silent
-        self.whitening = None
-        if inputs is not None and layer.inputs <= MOST_WHITENED:
-            self.whitening = torch.from_numpy(whitening(inputs.flatten(0, 2).numpy(), _RIDGE))
+        self.whitening = None if windows is None else _whitening(windows)
+        self.sparse = SparseRows(layer.width, layer.inputs, layer.kept) if layer.kept else None
+        self._inputs: Covariance | None = None
 
     def _matrix(self) -> Tensor:
-        return self.rows if self.whitening is None else self.rows @ self.whitening
+        if self.sparse and self.sparse.has_begun:
+            return self.sparse.forward(self.rows)
+        return self.whitening(self.rows) if self.whitening else self.rows
+
+    @torch.no_grad()
+    def prune(self, step: int, steps: int, windows: Callable[[], Tensor]) -> None:
+        """As W is. Only a first layer's inputs stay as they are from one stage to the next."""
+        if self.sparse and (counts := due(self.sparse, step, steps)):
+            if not (self._inputs and self.whitening):
+                self._inputs = Covariance.of(_centred(windows()))
+            self.sparse.prune(self.rows, self._matrix(), self._inputs, *counts)
 
     def forward(self, windows: Tensor) -> Tensor:
         sums: Tensor = self.norm(windows.flatten(0, 2) @ self._matrix().T)
@@ -70,12 +96,22 @@ class TinyNetwork(nn.Module):
             if layer.width:
                 self.parts.append(_Weights(layer, None if self.parts else _windows(maps, layer)))
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def _windows_of(self, layer_number: int, maps: Tensor) -> Tensor:
         maps, parts = _read(maps, self.picked), iter(self.parts)
-        for layer in self.design.layers[:-1]:
+        for layer in self.design.layers[:layer_number]:
             maps = next(parts)(_windows(maps, layer)).relu() if layer.width else _means(maps, layer)
-        logits: Tensor = next(parts)(_windows(maps, self.design.layers[-1]))
+        return _windows(maps, self.design.layers[layer_number])
+
+    def forward(self, maps: Tensor) -> Tensor:
+        logits: Tensor = self.parts[-1](self._windows_of(-1, maps))
         return logits.flatten(1)
+
+    def prune(self, step: int, steps: int, maps: Tensor) -> None:
+        """Call it after each step's update, with enough augmented maps for a covariance."""
+        numbers = (number for number, layer in enumerate(self.design.layers) if layer.width)
+        for number, part in zip(numbers, self.parts, strict=True):
+            assert isinstance(part, _Weights)
+            part.prune(step, steps, partial(self._windows_of, number, maps))
 
 
 def _integer_step(maps: Tensor, layer: Layer, projection: Projection | None) -> Tensor:
@@ -96,6 +132,13 @@ class IntegerNetwork:
     design: Design
     picked: Tensor  # positions in a flattened map, if it does not read them all
     projections: Sequence[Projection | None]  # for each layer; None for a mean
+
+    def instructions(self, of_matrix: MatrixInstructions) -> int:
+        """Each layer counts as a projection at each of its positions, and an addition as one."""
+        return sum(
+            layer.positions * (of_matrix(projection.weights) if projection else layer.inputs)
+            for layer, projection in zip(self.design.layers, self.projections, strict=True)
+        )
 
     def __call__(self, maps: Tensor) -> NDArray[np.int64]:
         """The class of each sample, from maps of bytes."""

@@ -23,6 +23,11 @@ class Whitening(NamedTuple):
     directions: Tensor  # [m, k]
     factors: Tensor  # [k], from -1 to 0
 
+    def __call__(self, rows: Tensor) -> Tensor:
+        if not len(self.factors):
+            return rows
+        return rows + (rows @ self.directions * self.factors) @ self.directions.T
+
 
 class FloatProjection(NamedTuple):
     """One profile's W with every scale folded in, for prepared bytes x.
@@ -41,8 +46,8 @@ class Projections(nn.Module):
     """Standardised samples [n, m] to each profile's values [n, d].
 
     The rows of every profile's W are in one matrix. A raw profile has none, and must come last.
-    weak_amplitude is that of the weaker samples, which coarse values must still resolve. own_noises has,
-    for each projection, the isotropic noise that its rows alone meet in training.
+    weak_amplitude is that of the weaker samples, which coarse values must still resolve.
+    own_noises has, for each projection, the isotropic noise that its rows alone meet in training.
     """
 
     directions: Tensor
@@ -90,20 +95,16 @@ class Projections(nn.Module):
             first = sum(self.row_counts[: int(number)])
             yield slice(first, first + len(sparse.mask)), sparse
 
-    def _whitened(self, rows: Tensor) -> Tensor:
-        if not len(self.factors):
-            return rows
-        return rows + (rows @ self.directions * self.factors) @ self.directions.T
-
     def weights(self) -> Tensor:
         """W: [rows, m]."""
+        dense = Whitening(self.directions, self.factors)
         begun = {rows.start: sparse for rows, sparse in self.sparse_blocks() if sparse.has_begun}
         if not begun:
-            return self._whitened(self.rows)
+            return dense(self.rows)
         blocks = zip(
-            accumulate([0, *self.row_counts]), self.rows.split(self.row_counts), strict=False
+            accumulate([0, *self.row_counts[:-1]]), self.rows.split(self.row_counts), strict=True
         )
-        return torch.cat([begun.get(first, self._whitened)(rows) for first, rows in blocks])
+        return torch.cat([begun.get(first, dense)(rows) for first, rows in blocks])
 
     def start_from(self, trained: "Projections") -> None:
         """Take the rows, and the pruning, of projections of the same sizes."""
