@@ -66,13 +66,14 @@ class Tick:
 @dataclass(frozen=True)
 class Plot:
     series: list[Series]
+    x_title: str
     x_scale: str  # in words
     x_ticks: list[Tick]
     y_ticks: list[Tick]
     limit_at: float | None
 
 
-def _error_axis(errors: list[float], top: float) -> tuple[Scale, list[Tick]]:
+def error_axis(errors: list[float], top: float) -> tuple[Scale, list[Tick]]:
     """Linear where the errors are alike. Else logarithmic, but for a linear start at zero."""
     knee = max(min(errors), top / 100)
     if top <= 10 * knee or not max(errors):
@@ -118,7 +119,7 @@ def _byte_axis(ours: list[float], sizes: list[float], knee: float) -> tuple[Scal
     return scale, ticks
 
 
-def _labelled(points: list[Point]) -> list[Point]:
+def labelled(points: list[Point]) -> list[Point]:
     """A label stands to the right of its point, unless it would cover a profile or a label."""
     shown: dict[Point, str] = {}
     for (screen, width_px), point in itertools.product(_WIDTHS_PX.items(), points):
@@ -147,7 +148,7 @@ def error_plot(
     profiles, baselines = measurement.profiles, measurement.baselines
     results: list[ProfileResult | Baseline] = [*profiles, *baselines]
     top = max(measurement.interval_of(result)[1] for result in results)
-    y, y_ticks = _error_axis([r.error_percent for r in results], max(top, max_error_percent or 0))
+    y, y_ticks = error_axis([r.error_percent for r in results], max(top, max_error_percent or 0))
     ours = [float(p.payload_bytes) for p in sorted(profiles, key=lambda p: p is not pick)]
     sizes = [max(1, result.payload_bytes) for result in results]
     knee = max((p.payload_bytes for p in profiles if p.name != RAW), default=max(sizes))
@@ -166,7 +167,7 @@ def error_plot(
         return Point(series, label, tooltip, *at, is_pick=result is pick)
 
     points = [point(profile, _series_of(profile), profile.name) for profile in profiles]
-    points = _labelled(sorted(points, key=lambda point: not point.is_pick))
+    points = labelled(sorted(points, key=lambda point: not point.is_pick))
     points += [point(baseline, baseline.method, "") for baseline in baselines]
     are_rivals, series = len(measurement.rivals) == len(profiles), []
     for key, title in titles.items():
@@ -175,4 +176,4 @@ def error_plot(
             shown = line if line and key in METHOD_TITLES else own
             series.append(Series(key, title, shown, [] if key in _UNJOINED else line))
     limit_at = None if max_error_percent is None else y(max_error_percent)
-    return Plot(series, x_scale, x_ticks, y_ticks, limit_at)
+    return Plot(series, "Payload bytes a sample", x_scale, x_ticks, y_ticks, limit_at)

@@ -25,7 +25,8 @@ class WeightPictures:
 
 def _scaled(rows: NDArray[Any]) -> list[NDArray[Any]]:
     """Each row by itself. A few outlying weights would leave all the others pale."""
-    return [(row / max(np.percentile(np.abs(row), 99.5), 1)).clip(-1, 1) for row in rows]
+    sizes = (np.percentile(np.abs(row[row != 0]), 99.5) if row.any() else 1 for row in rows)
+    return [(row / size).clip(-1, 1) for row, size in zip(rows, sizes, strict=True)]
 
 
 def _as_pictures(rows: NDArray[Any]) -> WeightPictures:
