@@ -15,6 +15,8 @@ _HOMES = {
     "create_fleet": "fleets",
     "add_profile": "fleets",
     "add_devices": "fleets",
+    "relearn_fleet": "relearn.relearning",
+    "undo_relearning": "relearn.history",
     "save_fleet": "store",
     "load_fleet": "store",
     "retire_profile": "store",

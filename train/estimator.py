@@ -25,7 +25,7 @@ class FewBytesClassifier(
     TransformerMixin,  # type: ignore[misc]
     BaseEstimator,  # type: ignore[misc]
 ):
-    """transform gives the values that a device would send, and predict the server's answer.
+    """transform gives the values that a device would send, and predict the nearest class.
 
     The parameters are those of train.fit, and payload_bytes, if given, takes the place of d.
     After fit, fleet_ is a fleet to save and export.
@@ -76,8 +76,11 @@ class FewBytesClassifier(
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         levels = np.asarray(self.transform(X))
-        logits = self.fleet_.logits(self.fleet_.profile(), levels)
-        return np.asarray(softmax(logits.astype(np.float64), axis=1))
+        profile = self.fleet_.profile()
+        logits = self.fleet_.logits(profile, levels)
+        return np.asarray(
+            softmax(logits.astype(np.float64) / profile.calibration.temperature, axis=1)
+        )
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         labels = self.predict_proba(X).argmax(axis=1)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -37,6 +37,19 @@ class Samples:
     def __len__(self) -> int:
         return len(self.y)
 
+    def joined(self, other: "Samples") -> "Samples":
+        """Groups are kept only if both have them, and are the same ones only if they are named."""
+        x, y = np.concatenate([self.x, other.x]), np.concatenate([self.y, other.y])
+        if self.groups is None or other.groups is None:
+            return Samples(x, y)
+        if not (self.group_names and other.group_names):
+            return Samples(x, y, np.append(self.groups, other.groups + self.groups.max() + 1))
+        each = np.append(
+            np.take(self.group_names, self.groups), np.take(other.group_names, other.groups)
+        )
+        names, groups = np.unique(each, return_inverse=True)
+        return Samples(x, y, groups, tuple(names.tolist()))
+
     def take(self, rows: NDArray[Any]) -> "Samples":
         groups = None if self.groups is None else self.groups[rows]
         return Samples(self.x[rows], self.y[rows], groups, self.group_names)
@@ -51,6 +64,13 @@ class Metrics:
     float_error_percent: float | None  # with W and z not rounded; relearning has no such W
     clipped_percent: float  # of the values that fell outside 0..255
     unknown_percent: float = 0.0  # of the samples that are answered with ?
+
+
+class Prototypes(NamedTuple):
+    """The centres of clusters of a profile's training payloads."""
+
+    levels: NDArray[np.float32]  # [k, d]
+    radii: NDArray[np.float32]  # [k], squared: they make up for the lower logits of rare classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +88,7 @@ class Profile:
     test: Samples | None = None  # of a device that has data of its own
     calibration: Calibration = field(default_factory=Calibration)
     payloads: Payloads | None = None  # the first release kept none
-    prototypes: NDArray[np.float32] | None = None  # [k, d]: the levels amid clusters of payloads
+    prototypes: Prototypes | None = None
     first_metrics: Metrics | None = None  # if it has relearned since
 
     @property
@@ -85,15 +105,16 @@ class Profile:
         return "source" in self.training
 
     def distances(self, levels: NDArray[Any]) -> NDArray[np.float32]:
-        """[n]: squared, from each payload's features to those of the nearest prototype."""
+        """[n]: squared, from each payload's features to the nearest prototype, less its radius."""
         if self.prototypes is None:
             return np.zeros(len(levels), np.float32)
-        origin = self.prototypes.mean(axis=0)
-        points = (self.prototypes - origin) @ self.transition_weight
+        centres, radii = self.prototypes
+        origin = centres.mean(axis=0)
+        points = (centres - origin) @ self.transition_weight
         found = []
         for chunk in np.array_split(levels, 1 + len(levels) * points.shape[1] // (1 << 22)):
             own = (chunk - origin) @ self.transition_weight
-            nearest = ((points**2).sum(axis=1) - 2 * own @ points.T).min(axis=1)
+            nearest = ((points**2).sum(axis=1) - radii - 2 * own @ points.T).min(axis=1)
             found.append(nearest + (own**2).sum(axis=1))
         return np.concatenate(found, dtype=np.float32)
 

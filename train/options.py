@@ -31,7 +31,7 @@ def add_fitting_options(parser: argparse.ArgumentParser) -> None:
     add_learning_options(parser)
 
 
-def add_learning_options(parser: argparse.ArgumentParser) -> None:
+def add_learning_options(parser: argparse.ArgumentParser, effort: str | None = "normal") -> None:
     add = parser.add_argument
     add(
         "--unknown-percent",
@@ -42,8 +42,8 @@ def add_learning_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--effort",
         choices=EFFORTS,
-        default="normal",
-        help="trades time for error (default: normal)",
+        default=effort,
+        help=f"trades time for error (default: {effort or 'as the fleet was trained'})",
     )
     add("--seed", type=int, default=0, help="the same seed gives the same result (default: 0)")
     add_fleet_options(parser)

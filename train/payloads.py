@@ -54,6 +54,13 @@ class Payloads:
     def renumbered(self, numbers: NDArray[np.int64]) -> "Payloads":
         return replace(self, y=np.append(numbers, NO_CLASS)[self.y])
 
+    def validated_on_test(self) -> "Payloads":
+        """For a device's side that has been trained on every other sample."""
+        test, others = self.having(Role.TEST), self.take(self.roles != Role.VALIDATION)
+        return Payloads.joined(
+            [others, Payloads.of(Role.VALIDATION, test.levels, test.y, test.keys)]
+        )
+
     def bounded(self, bits: int) -> "Payloads":
         parts, size = (self.having(role) for role in Role), self.levels.shape[1] * bits
         return Payloads.joined(part.take(kept_rows(part.y, size)) for part in parts)

@@ -20,7 +20,7 @@ from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
 from fewbytes.preparation import Preparation
 from fewbytes.projection import from_arrays
-from train.fleet import Fleet, Metrics, Profile, Samples
+from train.fleet import Fleet, Metrics, Profile, Prototypes, Samples
 from train.model.architecture import ClassifierSpec
 from train.payloads import Payloads
 
@@ -29,9 +29,10 @@ DEFAULT_FLEET = Path("fleet")
 FLEET, CLASSIFIER, TEST = "fleet.json", "classifier.safetensors", "test.safetensors"
 PROFILE, WEIGHTS, PAYLOADS = "profile.json", "weights.safetensors", "payloads.safetensors"
 PROFILES, RETIRED, DEVICE, SERVER = "profiles", "retired", "device", "server"
-REPORT, EARLIER = "report.html", "earlier"
-_STORED = (FLEET, CLASSIFIER, TEST, storage.CHECKSUMS, PROFILES, RETIRED)
-_OF_ONE_FLEET = (*_STORED, DEVICE, SERVER, REPORT)
+REPORT, EARLIER, CLASSIFIERS = "report.html", "earlier", "classifiers"
+IN_SERVICE = (FLEET, CLASSIFIER, TEST, storage.CHECKSUMS, PROFILES)
+_OF_ONE_FLEET = (*IN_SERVICE, RETIRED, CLASSIFIERS, DEVICE, SERVER, REPORT)
+_PROTOTYPES = ("prototypes", "prototype_radii")
 _held_locks: set[tuple[int, Path]] = set()  # with the thread that holds each
 
 
@@ -146,12 +147,12 @@ def save_fleet(fleet: Fleet, folder: str | Path, *, overwrite: bool = False) -> 
         taken = [int(path.name) for path in folder.glob(f"{EARLIER}/*") if path.name.isdecimal()]
         earlier = Path(EARLIER, str(max(taken, default=0) + 1))
         with storage.staged_folder(folder, FLEET, partial(_set_aside, earlier)) as stage:
-            _write_fleet(fleet, stage)
+            write_fleet(fleet, stage)
         if (folder / earlier).exists():
             _tell_of_earlier(folder / earlier, folder, fleet)
 
 
-def _write_fleet(fleet: Fleet, stage: Path) -> None:
+def write_fleet(fleet: Fleet, stage: Path) -> None:
     digest = fleet.classifier_digest
     fields = {
         "classifier": asdict(fleet.spec),
@@ -202,7 +203,7 @@ def _write_profile(profile: Profile, digest: str, folder: Path) -> None:
             **encoder.projection.arrays(),
             "transition_weight": profile.transition_weight,
             "transition_bias": profile.transition_bias,
-            **({} if profile.prototypes is None else {"prototypes": profile.prototypes}),
+            **dict(zip(_PROTOTYPES, profile.prototypes or (), strict=False)),
         }
         _write_arrays(stage / WEIGHTS, arrays)
         _write_test(stage, profile.test)
@@ -246,7 +247,7 @@ def _load_profile(
         test,
         Calibration(**fields.get("calibration", {})),
         payloads,
-        arrays.get("prototypes"),
+        Prototypes(*map(arrays.__getitem__, _PROTOTYPES)) if _PROTOTYPES[0] in arrays else None,
         first,
     )
 

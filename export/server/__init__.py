@@ -25,10 +25,12 @@ TRITON = "triton"
 _SELFTEST_SAMPLES = 8
 _REQUIREMENTS = """\
 # What python -m server_runtime needs. For a GPU add cuda-bindings, and tensorrt or tensorrt-rtx.
-aiohttp
+httptools>=0.6.4
 jinja2
+mqtt5>=0.8,<0.9
 numpy
 onnxruntime>=1.18
+orjson>=3.9
 paho-mqtt>=2
 prometheus-client
 uvloop
@@ -43,7 +45,7 @@ def _selftest_levels(profile: Profile) -> NDArray[np.uint8]:
     z[0], z[1] = 0, 255
     levels = z >> np.uint8(8 - encoder.bits)
     if profile.prototypes is not None and encoder.name != RAW:
-        levels[-3:] = rng.choice(profile.prototypes, 3).round()
+        levels[-3:] = rng.choice(profile.prototypes.levels, 3).round()
     return levels
 
 

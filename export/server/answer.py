@@ -38,9 +38,12 @@ def served_transition(
     weight, bias = profile.transition_weight, profile.transition_bias
     columns, closeness = np.zeros((len(weight), count)), np.full(count, -own.threshold)
     if profile.prototypes is not None:
-        points = np.resize(profile.prototypes @ weight.astype(float) + bias, (count, spec.width))
+        levels, radii = profile.prototypes
+        points = np.resize(levels @ weight.astype(float) + bias, (count, spec.width))
         columns = 2 * own.distance_weight * weight @ points.T
-        closeness += own.distance_weight * (2 * points @ bias - (points**2).sum(axis=1))
+        closeness += own.distance_weight * (
+            2 * points @ bias - (points**2).sum(axis=1) + np.resize(radii, count)
+        )
     if weight.ndim == 2:
         weight = np.hstack([weight, np.pad(columns, ((0, 0), (classes, 2)))], dtype=np.float32)
     parts = bias, own.offsets(classes), closeness, [own.distance_weight, 1 / own.temperature]

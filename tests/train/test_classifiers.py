@@ -58,7 +58,9 @@ def test_a_device_is_added_and_nothing_else_changes(folder, tmp_path):
     for profile in before.profiles:
         answers = (fleet.predict(before.test.x, profile.name) for fleet in (before, after))
         assert np.array_equal(*answers)
-    served = np.array(after.classes)[after.test.y] != after.predict(after.test.x, "d20")
+    served = np.array(after.classes)[after.test.y] != after.predict(
+        after.test.x, "d20", nearest=True
+    )
     assert 100 * served.mean() == pytest.approx(added.metrics.error_percent)
 
 
@@ -72,7 +74,9 @@ def test_raw_sends_the_sample_and_tritons_transition_agrees(folder, tmp_path):
     graph = transition_graph(export_server(fleet, tmp_path / "server").profiles[-1])
     (features,) = onnxruntime.InferenceSession(graph).run(None, {"payload": payloads})
     expected = payloads @ (np.diag(weight) if weight.ndim == 1 else weight)
-    np.testing.assert_allclose(features, expected + profile.transition_bias, atol=1e-4)
+    np.testing.assert_allclose(
+        features[:, : fleet.spec.width], expected + profile.transition_bias, atol=1e-4
+    )
     with pytest.raises(UserError, match="no C for cortex-m4"):
         export_device(fleet, "raw", tmp_path / "device", target="cortex-m4")
 

@@ -90,6 +90,8 @@ def test_a_matching_profile_is_reused(folder):
     assert add_profile(folder, 6).name == "d6"
     assert add_profile(folder, payload_bytes=6).name == "d16b3"
     assert add_profile(folder, payload_bytes=6, max_flash=500).name == "d6"
+    with pytest.raises(UserError, match="d6 takes more flash"):
+        add_profile(folder, 6, max_flash=400)
     assert contents(folder) == before
 
 

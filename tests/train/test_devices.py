@@ -48,7 +48,7 @@ def test_devices_train_export_and_grow_by_name(tmp_path):
     assert fleet.classes == ("ant", "bee", "cat", "dog")
     for profile in fleet.profiles:
         test = fleet.test_of(profile)
-        wrong = fleet.predict(test.x, profile.name) != np.array(fleet.classes)[test.y]
+        wrong = fleet.predict(test.x, profile.name, nearest=True) != np.array(fleet.classes)[test.y]
         assert 100 * wrong.mean() == pytest.approx(profile.metrics.error_percent)
         assert wrong.mean() < 0.1
     assert set(training_samples(fleet, fleet.profile("gate")).y) == {1, 3}

@@ -28,5 +28,5 @@ def test_it_stands_where_pca_stood(tmp_path):
 
     save_fleet(step.fleet_, tmp_path / "fleet")
     scaled = pipeline[0].transform(x)
-    served = load_fleet(tmp_path / "fleet").predict(scaled)
+    served = load_fleet(tmp_path / "fleet").predict(scaled, nearest=True)
     np.testing.assert_array_equal(served.astype(int), step.predict(scaled))

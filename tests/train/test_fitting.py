@@ -43,7 +43,10 @@ def few_digits():
 def test_the_digits_are_learned_and_rounding_costs_little(digits_fleet):
     test = digits_fleet.test
     for profile, most in zip(digits_fleet.profiles, (10, 6, 6), strict=True):
-        wrong = digits_fleet.predict(test.x, profile.name) != np.array(digits_fleet.classes)[test.y]
+        wrong = (
+            digits_fleet.predict(test.x, profile.name, nearest=True)
+            != np.array(digits_fleet.classes)[test.y]
+        )
         assert profile.metrics.error_percent == pytest.approx(100 * wrong.mean())
         assert profile.metrics.error_percent < most
     metrics = digits_fleet.profile("d6").metrics

@@ -199,8 +199,8 @@ def test_a_missing_file_is_named(folder, name):
 
 def test_a_newer_format_is_named(folder):
     fields = json.loads((folder / "fleet.json").read_text())
-    (folder / "fleet.json").write_text(json.dumps(fields | {"version": 2}))
-    with pytest.raises(UserError, match=r"format version 2 .* upgrade"):
+    (folder / "fleet.json").write_text(json.dumps(fields | {"version": 3}))
+    with pytest.raises(UserError, match=r"format version 3 .* upgrade"):
         load_fleet(folder)
 
 

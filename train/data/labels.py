@@ -102,6 +102,13 @@ class Labels:
         names = [spellings.get(_composed(name), name) for name in self.names]
         return class_numbers(names, classes).take(self.index)
 
+    def appended_to(self, classes: Sequence[str]) -> tuple[str, ...]:
+        """These classes, and after them any that they lack."""
+        known = set(map(_composed, classes))
+        longer = (*classes, *(name for name in self.classes() if _composed(name) not in known))
+        require_classes(len(longer))
+        return longer
+
     def classes(self) -> tuple[str, ...]:
         require_classes(len(self.names))
         for name in filter(_is_garbled, self.names):

@@ -59,7 +59,7 @@ def _as_samples(part: Part, load: DataLoad) -> Part:
     return windows.long_enough(part, load)
 
 
-def _read(path: Path | None, load: DataLoad) -> Parts:
+def read_source(path: Path | None, load: DataLoad) -> Parts:
     parts = read_parts(path, load) if path else _read_digits(load)
     if load.is_first:
         _require_class_labels(next(iter(parts.values())), load)
@@ -71,7 +71,7 @@ def _read(path: Path | None, load: DataLoad) -> Parts:
     return {role: prepared(part, load) for role, part in parts.items()}
 
 
-def _as_tested(part: Part, load: DataLoad) -> LabelledArray:
+def as_tested(part: Part, load: DataLoad) -> LabelledArray:
     if isinstance(part, LabelledArray):
         return part
     return windows.testing_windows(events.cut_events(part, load), load)
@@ -96,7 +96,7 @@ def _groups_per_class(part: Part, groups: NDArray[Any]) -> float:
     return float(np.median(np.bincount(pairs // len(y))))
 
 
-def _with_useful_groups(part: Part, load: DataLoad) -> Part:
+def with_useful_groups(part: Part, load: DataLoad) -> Part:
     """Groups that were found unasked count only if some can be held out with every class left."""
     groups, asked = _groups_of(part), load.schema.group
     if groups is None and asked and load.is_first:
@@ -129,7 +129,7 @@ def _describe_groups(train: Part, test: Part) -> list[str]:
 
 def _with_test_part(data: Dataset, train: Part, test: Part, load: DataLoad) -> Dataset:
     """The user's own split stays as it is, but what is wrong with it is said."""
-    found = _as_tested(test, load)
+    found = as_tested(test, load)
     news = [note for note in load.notes if note not in data.notes]
     data = replace(data, notes=(*data.notes, *news, *_describe_groups(train, test)))
     data = datasets.with_given_test(data, found)
@@ -143,8 +143,8 @@ def _with_test_part(data: Dataset, train: Part, test: Part, load: DataLoad) -> D
 def _load(
     path: Path | None, load: DataLoad, seed: int, *, hold_out: bool, test_path: Path | None = None
 ) -> Dataset:
-    parts = _read(path, load)
-    train, test = _with_useful_groups(parts["train"], load), parts.get("test")
+    parts = read_source(path, load)
+    train, test = with_useful_groups(parts["train"], load), parts.get("test")
     hold_out = hold_out and test is None
     if isinstance(train, LabelledArray):
         data = datasets.untested(train, load.schema.shape)
@@ -155,7 +155,7 @@ def _load(
         found = windows.training_windows(events.cut_events(train, load), load)
         data = datasets.untested(found, load.schema.shape, is_cut=True)
         if held:
-            tested = datasets.for_test(_as_tested(held, load), data.classes, data.reading.shape)
+            tested = datasets.for_test(as_tested(held, load), data.classes, data.reading.shape)
             data = replace(data, test=tested)
     reading = replace(load.schema, shape=data.reading.shape, held_out=hold_out).settled()
     if data.test:
@@ -168,7 +168,7 @@ def _load(
         load = DataLoad(
             str(test_path), data.reading, ("test",), load.progress, trigger=load.trigger
         )
-        test = _read(test_path, load)["test"]
+        test = read_source(test_path, load)["test"]
     return _with_test_part(data, parts["train"], test, load) if test else data
 
 
@@ -229,7 +229,7 @@ def load_dataset(
     return _load(found, load, seed, hold_out=test is None, test_path=tested)
 
 
-def _without_test(samples: Samples, test: Samples) -> Samples:
+def without_test(samples: Samples, test: Samples) -> Samples:
     """A group that is mostly in the test part goes altogether."""
     is_tested = copies.tested_samples(samples.x, samples.y, test.x)
     if (groups := samples.groups) is not None:
@@ -268,17 +268,29 @@ def read_again(
             if not (samples := data.train if role == "train" else data.test):
                 raise UserError(f"Nothing of {source} is held out; give test samples of their own.")
             return replace(samples, y=Labels([*data.classes], samples.y).numbered(classes))
-        part = _with_useful_groups(next(iter(_read(path, load).values())), load)
+        part = with_useful_groups(next(iter(read_source(path, load).values())), load)
         if role == "train" and not isinstance(part, LabelledArray):
             part = events.cut_events(part, load)
     if role == "test":
-        return datasets.for_test(_as_tested(part, load), classes, shape)
+        return datasets.for_test(as_tested(part, load), classes, shape)
+    return as_trained(part, load, classes, shape, without)
+
+
+def as_trained(
+    part: Part,
+    load: DataLoad,
+    classes: Sequence[str],
+    shape: Sequence[int],
+    without: Samples | None,
+) -> Samples:
+    """Of samples, or of recordings whose events are cut already."""
+    reading = load.schema
     if isinstance(part, LabelledArray):
         samples = datasets.grouped(datasets.labelled(part, classes, shape), part)
         if not without:
             return samples
         if not reading.window:
-            return _without_test(samples, without)
+            return without_test(samples, without)
         each = samples.x.reshape(len(samples), reading.window, -1)  # windows that were cut already
         part = [Recording(x, classes[y]) for x, y in zip(each, samples.y, strict=True)]
     if without and not (part := windows.without_test(part, without.x, load)):

@@ -14,7 +14,7 @@ from sklearn.cluster import KMeans
 
 from fewbytes.calibration import NEVER, Calibration, Floats, prototype_count
 from fewbytes.encoder import RAW
-from train.fleet import Fleet, Profile
+from train.fleet import Fleet, Profile, Prototypes
 from train.payloads import Payloads, Role
 
 _CLUSTERED, _LEAST_FOR_A_PROTOTYPE = 128, 8  # payloads for each prototype; samples for each
@@ -33,27 +33,55 @@ class Early(NamedTuple):
     profile: Profile
 
 
-def _prototypes(profile: Profile, payloads: Payloads, classes: int) -> Floats:
-    """Cluster centres of each class, by the distance between features."""
-    rng = np.random.default_rng(0)
-    counts = np.bincount(payloads.having(Role.TRAINING).y, minlength=classes)
-    spare = prototype_count(classes) - np.count_nonzero(counts)
-    sizes = 1 + np.minimum(
-        spare * counts**0.5 // sum(counts**0.5), counts // _LEAST_FOR_A_PROTOTYPE
+def class_counts(profile: Profile, payloads: Payloads, classes: int) -> NDArray[np.int64]:
+    """As training takes them. How often a later class was named says nothing of how rare it is."""
+    counts = np.bincount(payloads.y[payloads.roles == Role.TRAINING], minlength=classes)
+    is_later = (counts > 0) & (np.arange(classes) >= len(profile.encoder.classes))
+    if len(first := counts[(counts > 0) & ~is_later]):
+        counts[is_later] = counts[is_later].clip(min=np.median(first))
+    return counts
+
+
+def _centres(profile: Profile, pool: Payloads, counts: NDArray[np.int64]) -> dict[int, Floats]:
+    """Of each class's clusters, by the distance between features."""
+    spare = prototype_count(len(counts)) - np.count_nonzero(counts)
+    shares = spare * counts**0.5 // sum(counts**0.5)
+    metric, rng, centres = (
+        np.linalg.qr(profile.transition_weight.T, "r").T,
+        np.random.default_rng(0),
+        {},
     )
-    pool = payloads.having(Role.TRAINING, Role.AUGMENTED)
-    metric = np.linalg.qr(profile.transition_weight.T, "r").T
-    centres = []
     for label in np.flatnonzero(counts):
-        size = int(sizes[label])
-        levels = pool.levels[rng.permutation(np.flatnonzero(pool.y == label))[: _CLUSTERED * size]]
+        own = pool.take(pool.y == label)
+        size = 1 + int(min(shares[label], len(own.having(Role.TRAINING)) // _LEAST_FOR_A_PROTOTYPE))
+        levels = own.levels[rng.permutation(len(own))[: _CLUSTERED * size]]
         cluster = np.zeros(len(levels))
         if size > 1:
             with warnings.catch_warnings(action="ignore"):  # short payloads have few different ones
                 kmeans = KMeans(size, n_init=1, max_iter=20, random_state=0)
                 cluster = kmeans.fit_predict(levels @ metric)
-        centres += [levels[cluster == each].mean(axis=0) for each in np.unique(cluster)]
-    return np.array(centres, np.float32)
+        means = [levels[cluster == each].mean(axis=0) for each in np.unique(cluster)]
+        centres[int(label)] = np.array(means, np.float32)
+    return centres
+
+
+def _with_prototypes(
+    profile: Profile,
+    pool: Payloads,
+    counts: NDArray[np.int64],
+    reference: NDArray[np.uint8],
+    spread: float,
+) -> Profile:
+    """With the weight at which the reference's distances spread as widely as its logits do."""
+    centres = _centres(profile, pool, counts)
+    levels = np.concatenate([*centres.values()])
+    plain = replace(profile, prototypes=Prototypes(levels, np.zeros(len(levels), np.float32)))
+    variance = (reference @ profile.transition_weight).var(axis=0).sum()
+    weight = (spread + 1e-3) / (plain.distances(reference).std() + _LEAST_SPREAD * variance + 1e-3)
+    rarity = np.log(counts.max() / counts[[*centres]]).repeat([*map(len, centres.values())])
+    prototypes = Prototypes(levels, (rarity / weight).astype(np.float32))
+    calibration = replace(profile.calibration, distance_weight=float(weight))
+    return replace(profile, prototypes=prototypes, calibration=calibration)
 
 
 def _threshold(held: Floats, before: Floats, after: Floats, share: float) -> float:
@@ -79,33 +107,26 @@ def _temperature(calibration: Calibration, logits: Floats, y: NDArray[np.int64])
 
 def calibrated(fleet: Fleet, profile: Profile, early: Early, unknown_percent: float) -> Profile:
     """So that about this share of new samples of its classes is unknown."""
-    payloads, classes = profile.payloads, len(fleet.classes)
+    payloads = profile.payloads
     assert payloads
-    held = payloads.having(Role.VALIDATION)
-    trained = payloads.take(~np.isin(payloads.keys, held.keys)).having(
-        Role.TRAINING, Role.AUGMENTED
+    counts, held = (
+        class_counts(profile, payloads, len(fleet.classes)),
+        payloads.having(Role.VALIDATION),
     )
-    trained = trained or payloads.having(Role.TRAINING)
+    pool = payloads.having(Role.TRAINING, Role.AUGMENTED)
+    is_held = np.isin(pool.keys, held.keys)
+    pool = pool.take(~is_held | ~np.isin(pool.y, pool.y[~is_held]))
     most = _REFERENCE_PAYLOADS[fleet.spec.takes_samples]
-    reference = trained.levels[np.random.default_rng(0).permutation(len(trained))[:most]]
-    untaught = np.setdiff1d(range(classes), payloads.having(Role.TRAINING).y)
-    calibration, logits = (
-        Calibration(untaught=tuple(untaught.tolist())),
-        fleet.logits(profile, reference),
-    )
+    reference = pool.levels[np.random.default_rng(0).permutation(len(pool))[:most]]
+    logits = fleet.logits(profile, reference)
 
+    untaught = Calibration(untaught=tuple(np.flatnonzero(counts == 0).tolist()))
+    profile = replace(profile, calibration=untaught)
     if profile.name != RAW:  # whose prototypes would give samples away
-        unheld = Payloads.joined([trained, payloads.having(Role.TRAINING)])
-        profile = replace(profile, prototypes=_prototypes(profile, unheld, classes))
-        variance = (reference @ profile.transition_weight).var(axis=0).sum()
-        spread = profile.distances(reference).std() + _LEAST_SPREAD * variance + 1e-3
-        weight = float(calibration.scores(logits).std() / spread)
-        calibration = replace(calibration, distance_weight=weight)
+        profile = _with_prototypes(profile, pool, counts, reference, untaught.scores(logits).std())
+    calibration, distances = profile.calibration, profile.distances(reference)
 
-    distances, held_logits = (
-        profile.distances(reference),
-        early.fleet.logits(early.profile, held.levels),
-    )
+    held_logits = early.fleet.logits(early.profile, held.levels)
     scores = calibration.scores(held_logits, profile.distances(held.levels))
     before = calibration.scores(early.fleet.logits(early.profile, reference), distances)
     after, share = calibration.scores(logits, distances), unknown_percent / 100

@@ -59,7 +59,10 @@ class FinalDeviceSide(DeviceSide):
     ) -> None:
         assert request.raw
         samples, self._request, self._raw = request.samples, request, request.raw
-        held = held_back(samples.y[: samples.count], samples.groups, seed)
+        held, self._unseen_x = samples.held or (
+            held_back(samples.y[: samples.count], samples.groups, seed),
+            samples.x,
+        )
         self.held = held = held & (held.sum() >= _LEAST_HELD)
         super().__init__(
             samples, plan, schedule, seed, in_epochs=in_epochs, held=np.tile(held, samples.copies)
@@ -98,7 +101,7 @@ class FinalDeviceSide(DeviceSide):
     def update(self, step: int) -> None:
         super().update(step)
         if step + 1 == steps_before_joining(self._schedule):
-            x = self._request.samples.x[self._validated]
+            x = self._unseen_x[self._validated]
             self._validation_levels = [
                 torch.from_numpy(_z(floats, x).clip(0, 255).astype(np.uint8)) >> 8 - size.bits
                 for floats, size in zip(self._folded(), self._plan.sizes, strict=True)

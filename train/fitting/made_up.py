@@ -15,7 +15,7 @@ from train.payloads import NO_CLASS
 _KINDS = ("stuck", "noise", "hum", *SCALED_KINDS)
 _OF_A_KIND, _LEAST_OF_A_KIND, _RAW_VALUES = 512, 16, 1 << 21
 _ALIKE = 0.8  # the cosine above which a spoilt sample still shows its class
-_ROWS_FOR_EACH = 32  # of a batch, for one made-up row and one blend
+ROWS_FOR_EACH = 32  # of a batch, for one made-up row and one blend
 
 
 def made_up_junk(
@@ -45,7 +45,7 @@ def with_junk(x: Tensor, y: Tensor, junk: Tensor, amplitudes: Tensor) -> tuple[T
     Half of those are drawn from the junk. The others blend samples of two classes, which is the
     nearest thing that training has to a class that it has not met.
     """
-    count = len(x) // _ROWS_FOR_EACH
+    count = len(x) // ROWS_FOR_EACH
     real, last = len(x) - 2 * count, slice(len(x) - count, None)
     other = slice(real, real + count)
     blends = (x[last] + x[other] * (amplitudes[last] / amplitudes[other])) / 2

@@ -85,6 +85,32 @@ class Adam(torch.optim.AdamW):
                 weight.grad = None
 
 
+class Muon:
+    """For matrices, and the kernels of convolutions. Those of one shape are updated together."""
+
+    def __init__(self, weights: Iterable[Tensor], peak: float, decay: float) -> None:
+        self._peak, self._decay = peak, decay
+        self._stacks: dict[str, list[Tensor]] = {}
+        for weight in weights:
+            self._stacks.setdefault(str(_wide(weight).shape), []).append(weight)
+        self.momenta = {
+            shape: torch.zeros_like(torch.stack([_wide(weight) for weight in stack]))
+            for shape, stack in self._stacks.items()
+        }
+
+    @torch.no_grad()
+    def advance(self, progress: float) -> None:
+        rate = self._peak * _rate_share(progress)
+        for shape, stack in self._stacks.items():
+            gradients = torch.stack([_wide(w.grad) for w in stack if w.grad is not None])
+            momentum = self.momenta[shape].lerp_(gradients, 0.05)
+            even_out = _whitened if gradients.shape[2] >= _VERY_WIDE else _orthogonalised
+            updates = even_out(gradients.lerp_(momentum, 0.95))
+            for weight, update in zip(stack, updates, strict=True):
+                _wide(weight).mul_(1 - rate * self._decay).sub_(update, alpha=rate)
+                weight.grad = None
+
+
 class Optimiser:
     """For the transitions and the classifier."""
 
@@ -98,21 +124,18 @@ class Optimiser:
     ) -> None:
         """rate is relative to that of a fit from scratch."""
         *peaks, decay = _RATES[spec.family]
-        self._rates = rates = _Rates._make([*(rate * peak for peak in peaks), decay])
-        self._stacks: dict[str, list[Tensor]] = {}  # Muon's matrices, by shape
+        rates = _Rates._make([*(rate * peak for peak in peaks), decay])
+        matrices: list[Tensor] = []
         rest: list[Tensor] = []
         *_, head, _bias = classifier.parameters()
         for name, weight in classifier.named_parameters():
             if not weight.requires_grad:
                 continue
             if weight is not head and _takes_muon(name, weight, spec, batch):
-                self._stacks.setdefault(str(_wide(weight).shape), []).append(weight)
+                matrices.append(weight)
             else:
                 rest.append(weight)
-        self._momenta = {
-            shape: torch.zeros_like(torch.stack([_wide(weight) for weight in stack]))
-            for shape, stack in self._stacks.items()
-        }
+        self._muon = Muon(matrices, rates.muon, rates.decay)
         self._adam = Adam(
             (transitions.parameters(), rates.transition),
             ((weight for weight in rest if weight.ndim > 1), rates.adam),
@@ -120,23 +143,14 @@ class Optimiser:
             decay=rates.decay,
         )
 
-    @torch.no_grad()
     def advance(self, progress: float) -> None:
         self._adam.advance(progress)
-        rate = self._rates.muon * _rate_share(progress)
-        for shape, stack in self._stacks.items():
-            gradients = torch.stack([_wide(w.grad) for w in stack if w.grad is not None])
-            momentum = self._momenta[shape].lerp_(gradients, 0.05)
-            even_out = _whitened if gradients.shape[2] >= _VERY_WIDE else _orthogonalised
-            updates = even_out(gradients.lerp_(momentum, 0.95))
-            for weight, update in zip(stack, updates, strict=True):
-                _wide(weight).mul_(1 - rate * self._rates.decay).sub_(update, alpha=rate)
-                weight.grad = None
+        self._muon.advance(progress)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"adam": self._adam.state_dict(), "momenta": self._momenta}
+        return {"adam": self._adam.state_dict(), "momenta": self._muon.momenta}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._adam.load_state_dict(state["adam"])
-        for shape, momentum in self._momenta.items():
+        for shape, momentum in self._muon.momenta.items():
             momentum.copy_(state["momenta"][shape])

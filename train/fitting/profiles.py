@@ -7,6 +7,7 @@ import numpy as np
 from torch import nn
 
 from fewbytes.encoder import Encoder
+from fewbytes.front_ends.learned_filters import LearnedFilters
 from fewbytes.projection import Identity
 from train.fitting.calibrating import Early, calibrated
 from train.fitting.checkpoint import job_digest
@@ -40,6 +41,10 @@ def _fingerprint(fleet: Fleet, plan: Plan) -> bytes:
     return bytes.fromhex(digest)[:8]
 
 
+def _has_learned_front_end(plan: Plan) -> bool:
+    return any(isinstance(each, LearnedFilters) for each in plan.preparation.front_ends)
+
+
 def with_classifier(fleet: Fleet, classifier: nn.Module) -> Fleet:
     weights = {name: w.cpu().numpy() for name, w in classifier.state_dict().items()}
     return replace(fleet, classifier_weights=weights)
@@ -54,7 +59,8 @@ def with_trained_profiles(
 ) -> Fleet:
     """trained has, for each plan, a projection for each of its sizes."""
     early_fleet = with_classifier(fleet, server.early_classifier)
-    fleet = fleet if fleet.classifier_weights else with_classifier(fleet, server.classifier)
+    is_added = bool(fleet.classifier_weights)
+    fleet = fleet if is_added else with_classifier(fleet, server.classifier)
     share = fleet.unknown_percent if settings.unknown_percent is None else settings.unknown_percent
     profiles, transitions = [], zip(server.transitions, server.early_transitions, strict=True)
     for plan, own in zip(plans, trained, strict=True):
@@ -72,6 +78,8 @@ def with_trained_profiles(
                 for transition in next(transitions)
             )
             payloads = each.payloads.renumbered(fleet.class_numbers(plan.classes))
+            if is_added and not plan.name and _has_learned_front_end(plan):
+                payloads = payloads.validated_on_test()
             profile = replace(profile, payloads=payloads)
             if fleet.knows_junk:
                 profile = calibrated(fleet, profile, Early(early_fleet, early), share)
