@@ -85,7 +85,7 @@ def _plot(duels: Sequence[Duel], axis: str) -> Plot:
     errors = [cost.error_percent for *_, cost in entries]
     y, y_ticks = error_axis(errors, max(high for _, high in intervals))
     sizes = [getattr(cost, axis) for *_, cost in entries]
-    least, most = min(sizes) / 1.6, max(sizes) * 1.6
+    least, most = min(sizes) / 1.6, max(sizes) * 2.5  # with room for a label
 
     def x(size: float) -> float:
         return round(100 * math.log(size / least) / math.log(most / least), 2)

@@ -174,7 +174,7 @@ def test_integer_networks_answer_as_float_ones_and_weigh_what_is_claimed(shape):
         stored = sum(map(sparse.flash_bytes, matrices)) - 4 * 3 + design.picking_bytes
         assert stored <= design.flash_bytes <= stored + design.is_pruned * 0.2 * design.flash_bytes
         assert integers.instructions(np.count_nonzero) <= design.multiply_adds
-    assert any(design.is_pruned for design in designs)
+    assert any(design.is_pruned for design in designs) == (m > 12)
 
 
 def test_picking_passes_over_a_copy_of_what_it_has():
