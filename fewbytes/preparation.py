@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from fewbytes.errors import UserError
 from fewbytes.front_ends import FRONT_ENDS
-from fewbytes.front_ends.interface import Costs, FrontEnd, Signal
+from fewbytes.front_ends.costs import Core, Costs, Work
+from fewbytes.front_ends.interface import FrontEnd, Mask, Signal
 from fewbytes.front_ends.scaling import Kind, Scaling
 from fewbytes.front_ends.trigger import Trigger
 from fewbytes.sample import SampleType, settle_sample_type, signal_type
@@ -59,6 +60,7 @@ class Preparation:
     reading: Schema = field(default_factory=Schema)  # how files become raw samples
     settled_type: SampleType | None = None  # what a raw sample is; the first release stored none
     trigger: Trigger | None = None  # if samples are events, what cuts them out of the stream
+    used: Mask | None = None  # [m]: the bytes that W reads, if not all; never stored
 
     @classmethod
     def of_bytes(
@@ -115,7 +117,7 @@ class Preparation:
         if self.kind == "uint8" and not self.front_ends:
             return None
         bits = self.front_ends[0].level_bits if self.front_ends else 8
-        return Scaling(self.kind, self.low, self.high, bits, self.raw_count)
+        return Scaling(self.kind, self.low, self.high, bits, self.raw_count, bool(self.front_ends))
 
     @cached_property
     def stages(self) -> list[tuple[FrontEnd, Signal]]:
@@ -125,7 +127,34 @@ class Preparation:
             stages.append((front_end, signal))
             time, *channels = front_end.output_shape(signal)
             signal = Signal(time, math.prod(channels))
+        wanted = self.used
+        for at, (front_end, signal) in reversed(list(enumerate(stages))):
+            if wanted is not None:
+                stages[at] = front_end, replace(signal, wanted=wanted)
+                wanted = front_end.needs(stages[at][1])
         return stages
+
+    def pruned(self, used: ArrayLike) -> "Preparation":
+        """The same, but its C and its costs leave out what only the other bytes would need."""
+        return replace(self, used=np.asarray(used, bool).reshape(self.m))
+
+    @cached_property
+    def needed_readings(self) -> Mask:
+        """[raw_count]: any finite value may stand in for each of the others."""
+        if self.trigger or (self.used is None and not self.front_ends):
+            return np.ones(self.raw_count, bool)
+        if not self.front_ends:
+            return np.asarray(self.used)
+        front_end, signal = self.stages[0]
+        return front_end.needs(signal).ravel()
+
+    @cached_property
+    def column_groups(self) -> NDArray[np.intp]:
+        """[m]: bytes of one number are saved only if W reads none of them; -1 saves little."""
+        if not self.front_ends:
+            return np.full(self.m, -1)
+        front_end, signal = self.stages[-1]
+        return front_end.groups(signal).ravel()
 
     @cached_property
     def x_shape(self) -> tuple[int, ...]:
@@ -140,15 +169,31 @@ class Preparation:
         """The prepared bytes, which W takes."""
         return math.prod(self.x_shape)
 
+    def work(self, core: Core) -> dict[str, Work]:
+        """Of each part, under its name. The first front end bears the scaling."""
+        parts = {each.name: each.work(signal, core) for each, signal in self.stages}
+        if self.scaling:
+            first, scaled = "scaling", self.raw_count
+            if self.front_ends:
+                front_end, signal = self.stages[0]
+                first = front_end.name
+                parts[first] += Work(code={"what all share": 1})
+                if front_end.skips_channels:
+                    scaled = signal.time * int(front_end.needs(signal).any(axis=0).sum())
+            parts[first] = parts.get(first, Work()) + self.scaling.work(scaled, core)
+        return parts | ({Trigger.name: self.trigger.work(self.signal)} if self.trigger else {})
+
+    def costs_on(self, core: Core) -> Costs:
+        """Of the trigger, the scaling and all the front ends."""
+        return sum((work.costs(core) for work in self.work(core).values()), Costs())
+
     @cached_property
     def costs(self) -> Costs:
-        """Of the trigger, the scaling and all the front ends."""
-        parts = [front_end.costs(signal) for front_end, signal in self.stages]
-        parts += [self.trigger.costs(self.signal)] if self.trigger else []
-        return sum(parts, self.scaling.costs if self.scaling else Costs())
+        return self.costs_on("cortex-m0")
 
     @property
     def flash_bytes(self) -> int:
+        """Of constants. No core has more than the Cortex-M0, and pruning adds none."""
         return self.costs.flash_bytes
 
     def describe_parts(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,46 +12,60 @@ from numpy.typing import NDArray
 
 from benchmarks import synthetic
 from benchmarks.kernels import cores
-from benchmarks.kernels.measure import STREAMED_PIECE, code_bytes, cycles_of, traced
-from export.device.costs import front_end_costs
+from benchmarks.kernels.measure import code_bytes, cycles_of, traced
+from export.device.costs import exported_preparation, front_end_costs
+from export.device.speeds import STREAMED_PIECE
 from export.device.targets import TARGETS
 from fewbytes.encoder import Encoder
 from fewbytes.preparation import Preparation, describe_shape
+from fewbytes.projection import Projection
 from train.scaling import choose_preparation
 
 Case = tuple[Preparation, NDArray[Any]]  # with windows for it
 _FLAGS = ("-O2", "-DSKIP_SELFTEST")
 
 
-def _spectrum(shape: tuple[int, ...], kind: str, swells: bool = False) -> Case:
+def spectrum_case(shape: tuple[int, ...], kind: str, swells: bool = False) -> Case:
     windows = synthetic.noise_windows(shape, kind, swells)
     return choose_preparation(windows, spectrum=True), windows
 
 
-def _fixed_filters(kind: str, kernels: int) -> Case:
-    windows = synthetic.noise_windows((128, 6), kind)
-    return synthetic.with_fixed_filters(windows, kernels, (1, 2, 4, 8)), windows
+def fixed_case(shape: tuple[int, ...], kind: str, *settings: Any) -> Case:
+    windows = synthetic.noise_windows(shape, kind)[:4]
+    return synthetic.with_fixed_filters(windows, *settings), windows
 
 
-def _learned_filters() -> Case:
-    windows = synthetic.noise_windows((128, 3), "int16")
-    layers = [(16, 7, 2), (24, 5, 2)]
+def learned_case(shape: tuple[int, ...], kind: str, layers: list[tuple[int, int, int]]) -> Case:
+    windows = synthetic.noise_windows(shape, kind)[:4]
     return synthetic.with_learned_filters(synthetic.ranged(windows), windows, layers), windows
 
 
+_ACTIVITY_DILATIONS = (1, 2, 3, 6, 10)
 SPECTRA: list[Callable[[], Case]] = [
-    partial(_spectrum, (125, 3), "float32"),
-    partial(_spectrum, (125, 3), "int16"),
-    partial(_spectrum, (512,), "int16"),
-    partial(_spectrum, (4096,), "int16"),
-    partial(_spectrum, (16000,), "int16", swells=True),
+    partial(spectrum_case, (125, 3), "float32"),
+    partial(spectrum_case, (125, 3), "int16"),
+    partial(spectrum_case, (512,), "int16"),
+    partial(spectrum_case, (4096,), "int16"),
+    partial(spectrum_case, (16000,), "int16", swells=True),
 ]
 CHAINS: list[Callable[[], Case]] = [
-    partial(_fixed_filters, "float32", 48),
-    partial(_fixed_filters, "int16", 96),
-    _learned_filters,
+    partial(fixed_case, (128, 6), "float32", 96, _ACTIVITY_DILATIONS, 4, 2),
+    partial(fixed_case, (128, 6), "int16", 96, _ACTIVITY_DILATIONS),
+    partial(learned_case, (128, 3), "int16", [(16, 7, 2), (24, 5, 2)]),
     synthetic.keyword_case,
 ]
+
+
+def encoder_reading(preparation: Preparation, d: int = 16) -> Encoder:
+    """A random encoder whose W reads only the bytes that the preparation was pruned to."""
+    encoder = synthetic.encoder_for(replace(preparation, used=None), d)
+    if preparation.used is None:
+        return encoder
+    dense = encoder.projection
+    assert isinstance(dense, Projection)
+    lost = 128 * (dense.weights * ~preparation.used).sum(axis=1, dtype=np.int32)
+    pruned = replace(dense, weights=dense.weights * preparation.used, bias=dense.bias + lost)
+    return replace(encoder, projection=pruned)
 
 
 def _count_front_ends(
@@ -79,13 +94,15 @@ def _count_trigger(
 def measure_front_ends(case: Case, target: str, core_name: str) -> list[dict[str, Any]]:
     """A row for each part. The code is that of all the parts together."""
     (preparation, windows), core, rows = case, cores.CORES[core_name], []
-    encoder = synthetic.encoder_for(preparation)
-    modelled = front_end_costs(preparation, TARGETS[target])
+    encoder = encoder_reading(preparation)
+    modelled = front_end_costs(exported_preparation(encoder), TARGETS[target])
     counters = [_count_trigger] * bool(preparation.trigger)
     counters += [_count_front_ends] * bool(preparation.front_ends)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        cores.write_profile(synthetic.random_encoder(preparation.m, encoder.d), target, folder)
+        cores.write_profile(
+            replace(encoder, preparation=Preparation.of_bytes((preparation.m,))), target, folder
+        )
         plain_bytes = code_bytes(core, folder)
         cores.write_profile(encoder, target, folder)
         added_bytes = code_bytes(core, folder) - plain_bytes
@@ -105,6 +122,7 @@ def measure_front_ends(case: Case, target: str, core_name: str) -> list[dict[str
                     "table_bytes": modelled[f"{name}_flash_bytes"],
                     "ram_bytes": modelled[f"{name}_ram_bytes"],
                     "code_bytes": added_bytes,
+                    "modelled_code_bytes": modelled["front_end_code_bytes"],
                 }
                 for name, addresses in parts.items()
             ]

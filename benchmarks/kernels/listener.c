@@ -1,4 +1,5 @@
-/* Gives the sensor's readings to the trigger of an export named `profile`, and answers each event on the UART.
+/* Gives the sensor's readings to an export named `profile`, and answers each event on the UART. Where it has no trigger,
+ * the readings are one sample.
  *
  * piece  = count (2 bytes, low first) | that many readings
  * answer = readings taken so far (4 bytes, low first) | stack used, in words (1 byte) | z
@@ -13,6 +14,10 @@
 
 static profile_reading buffer[BUFFER_READINGS];
 static profile_stream stream;
+
+#ifndef PROFILE_HAS_TRIGGER
+#define profile_listen_begin profile_begin
+#endif
 
 int main(void)
 {
@@ -29,7 +34,15 @@ int main(void)
         given += (uint32_t)count;
         do {
             bool is_event;
+#ifdef PROFILE_HAS_TRIGGER
             MEASURE_STACK(stack_words, is_event = profile_listen(&stream, &readings, &count, z));
+#else
+            MEASURE_STACK(stack_words, profile_feed(&stream, readings, count));
+            count = 0;
+            if (given != PROFILE_READINGS)
+                continue;
+            is_event = profile_finish(&stream, z);
+#endif
             if (!is_event)
                 continue;
             for (int shift = 0; shift < 32; shift += 8)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import fewbytes
-from export.device.costs import device_costs
+from export.device.costs import device_costs, exported_preparation
 from export.device.kernels import plan_kernel
 from export.device.selftest import firmware_selftest, steered_noise
 from export.device.targets import find_target
@@ -93,7 +93,7 @@ def write_c_library(
             f"{name!r} cannot start a C identifier; give a --name of letters, digits and _."
         )
     assert isinstance(encoder.projection, Projection)
-    preparation, target = encoder.preparation, find_target(target_name)
+    preparation, target = exported_preparation(encoder), find_target(target_name)
     kernel = plan_kernel(encoder, target, max_flash)
     known_input = steered_noise(encoder.projection)[:1]
     context = {

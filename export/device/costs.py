@@ -9,7 +9,7 @@ from export.device.kernels import Kernel, cheapest_kernel, instructions
 from export.device.targets import Target, find_target
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
-from fewbytes.front_ends.interface import Costs
+from fewbytes.front_ends.costs import Costs
 from fewbytes.preparation import Preparation
 from fewbytes.projection import Projection
 
@@ -19,38 +19,26 @@ def _rounded(count: float) -> int:
     return int(float(f"{count:.3g}"))
 
 
-def _instructions(costs: Costs, target: Target, samples: float = 1) -> int:
-    count = sum(ratio * getattr(costs, kind) for kind, ratio in target.ratios._asdict().items())
-    return _rounded(samples * count)
-
-
-def _keys(prefix: str, costs: Costs, target: Target) -> dict[str, Any]:
+def _keys(prefix: str, costs: Costs) -> dict[str, Any]:
     return {
         f"{prefix}_flash_bytes": costs.flash_bytes,
         f"{prefix}_code_bytes": costs.code_bytes,
         f"{prefix}_ram_bytes": costs.ram_bytes,
-        f"{prefix}_instructions": _instructions(costs, target),
+        f"{prefix}_instructions": _rounded(costs.instructions),
     }
 
 
 def front_end_costs(preparation: Preparation, target: Target) -> dict[str, Any]:
-    """Of all that stands before W, and of each part under its name.
-
-    The first front end bears the scaling.
-    """
+    """Of all that stands before W, and of each part under its name."""
     if not (parts := preparation.describe_parts()):
         return {}
-    report = {"front_end": "; ".join(parts), **_keys("front_end", preparation.costs, target)}
-    borne = preparation.scaling.costs if preparation.scaling else Costs()
-    for front_end, signal in preparation.stages:
-        report |= _keys(front_end.name, front_end.costs(signal) + borne, target)
-        borne = Costs()
-    if trigger := preparation.trigger:
-        watching = trigger.costs(preparation.signal)
-        report |= _keys(trigger.name, watching, target)
-        if rate_hz := preparation.sample_type.rate_hz:
-            windows = rate_hz / trigger.window
-            report["quiet_second_instructions"] = _instructions(watching, target, windows)
+    report: dict[str, Any] = {"front_end": "; ".join(parts)}
+    report |= _keys("front_end", preparation.costs_on(target.core))
+    for name, work in preparation.work(target.core).items():
+        report |= _keys(name, work.costs(target.core))
+    if (trigger := preparation.trigger) and (rate_hz := preparation.sample_type.rate_hz):
+        watching = report["trigger_instructions"]
+        report["quiet_second_instructions"] = _rounded(watching * rate_hz / trigger.window)
     return report
 
 
@@ -81,10 +69,18 @@ def matrix_costs(weights: NDArray[Any], target: str, max_flash: int | None = Non
     return kernel_costs(kernel)
 
 
+def exported_preparation(encoder: Encoder) -> Preparation:
+    """The encoder's, less all that only W's zero columns would read."""
+    assert isinstance(encoder.projection, Projection)
+    return encoder.preparation.pruned(encoder.projection.weights.any(axis=0))
+
+
 def device_costs(encoder: Encoder, target: Target, kernel: Kernel) -> dict[str, Any]:
     """The flash and the RAM include those of the trigger and the front ends."""
+    preparation = exported_preparation(encoder)
+    before_w = preparation.costs_on(target.core)
     return kernel_costs(kernel)._asdict() | {
-        "flash_bytes": kernel.flash_bytes + encoder.preparation.flash_bytes,
-        "ram_bytes": kernel.ram_bytes + encoder.preparation.costs.ram_bytes,
-        **front_end_costs(encoder.preparation, target),
+        "flash_bytes": kernel.flash_bytes + before_w.flash_bytes,
+        "ram_bytes": kernel.ram_bytes + before_w.ram_bytes,
+        **front_end_costs(preparation, target),
     }

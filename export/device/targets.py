@@ -2,11 +2,14 @@
 
 from collections.abc import Container
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from export.device import speeds
 from fewbytes.errors import UserError
 from fewbytes.sparse import GRANULE
+
+if TYPE_CHECKING:
+    from fewbytes.front_ends.costs import Core
 
 _ANY = range(1 << 31)
 
@@ -37,18 +40,6 @@ class SparseMethod:
     most_entries: int = (1 << 16) - 1
 
 
-class Ratios(NamedTuple):
-    """Of a core's instructions to a Cortex-M0's, for each kind that a front end's Costs count."""
-
-    plain: float = 1
-    wide: float = 1
-    packed: float = 1
-    floating: float = 1
-
-
-_AS_ON_AN_M0 = Ratios()
-
-
 @dataclass(frozen=True)
 class Target:
     cores: str  # for people
@@ -58,7 +49,7 @@ class Target:
     board: str | None  # on which QEMU runs that example; None for no example
     has_wide_product: bool = False  # one instruction multiplies 32 bits by 32 into 64
     has_dsp: bool = False  # Arm's extension for two halfwords at a time
-    ratios: Ratios = _AS_ON_AN_M0  # fitted to python -m benchmarks.kernels --front-ends
+    core: "Core" = "cortex-m0"  # for which its front ends are written and costed
 
     @property
     def summary(self) -> str:
@@ -135,7 +126,7 @@ TARGETS = {
         "mps2-an386",
         has_wide_product=True,
         has_dsp=True,
-        ratios=Ratios(0.68, 0.35, 0.25, 0.49),
+        core="cortex-m4",
     ),
     "cortex-m55": Target(
         "Cortex-M55 and M85 with Helium",
@@ -145,7 +136,7 @@ TARGETS = {
         "mps3-an547",
         has_wide_product=True,
         has_dsp=True,
-        ratios=Ratios(0.67, 0.35, 0.26, 0.09),
+        core="cortex-m55",
     ),
     "rv32": Target(
         "32-bit RISC-V with a multiplier, such as the ESP32-C3",
@@ -154,7 +145,7 @@ TARGETS = {
         "-march=rv32imc -mabi=ilp32",
         None,
         has_wide_product=True,
-        ratios=Ratios(0.9, 0.6, 0.8, 1),
+        core="rv32",
     ),
     "raspberry-pi": Target(
         "32-bit and 64-bit Arm with NEON",
@@ -163,7 +154,7 @@ TARGETS = {
         "",
         None,
         has_wide_product=True,
-        ratios=Ratios(0.7, 0.47, 0.45, 0.02),
+        core="cortex-a53",
     ),
 }
 

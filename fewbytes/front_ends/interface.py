@@ -1,10 +1,14 @@
 """What every front end provides."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fewbytes.front_ends.costs import Core, Work
+
+Mask = NDArray[np.bool_]
 
 
 def in_words(size: int) -> int:
@@ -12,39 +16,18 @@ def in_words(size: int) -> int:
     return size + -size % 4
 
 
-@dataclass(frozen=True)
-class Costs:
-    """On a device, for one sample.
-
-    Instructions are a Cortex-M0's, in models that are fitted to the counts of
-    python -m benchmarks.kernels --front-ends. They are of four kinds, because other cores save a
-    different share of each.
-    """
-
-    flash_bytes: int = 0  # of constants
-    code_bytes: int = 0  # at most
-    ram_bytes: int = 0  # the size of the C struct
-    plain: int = 0
-    wide: int = 0  # around products of more than 32 bits
-    packed: int = 0  # in loops that a DSP extension runs on two values at a time
-    floating: int = 0  # in the library that stands in for an FPU
-
-    @property
-    def instructions(self) -> int:
-        return self.plain + self.wide + self.packed + self.floating
-
-    def __add__(self, other: "Costs") -> "Costs":
-        return Costs(*map(sum, zip(astuple(self), astuple(other), strict=True)))
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Signal:
-    """What one sample brings to a front end."""
+    """What one sample brings to a front end, and what is wanted of it."""
 
     time: int
     channels: int
     value_bytes: int = 1  # as C holds them: the first front end gets readings, and the others bytes
     is_float: bool = False
+    wanted: Mask | None = None  # of the front end's bytes, those that are read; None for all
+
+    def wanted_of(self, shape: tuple[int, ...]) -> Mask:
+        return np.ones(shape, bool) if self.wanted is None else self.wanted.reshape(shape)
 
 
 class FrontEnd(Protocol):
@@ -58,6 +41,7 @@ class FrontEnd(Protocol):
     name: ClassVar[str]  # of its key in JSON, its C templates and its C struct
     level_bits: ClassVar[int]  # of the values that it takes; 8 if it may follow another
     keeps_time: ClassVar[bool]  # whether its bytes are still a signal, or else features
+    skips_channels: ClassVar[bool]  # whether its C leaves a channel that it does not need unscaled
 
     def output_shape(self, signal: Signal) -> tuple[int, ...]:
         """Time first and channels last."""
@@ -65,7 +49,17 @@ class FrontEnd(Protocol):
     def __call__(self, levels: NDArray[Any]) -> NDArray[np.uint8]:
         """The reference: [n, time, channels] to [n, *output_shape]."""
 
-    def costs(self, signal: Signal) -> Costs: ...
+    def needs(self, signal: Signal) -> Mask:
+        """[time, channels]: the inputs on which its wanted bytes may depend."""
+
+    def groups(self, signal: Signal) -> NDArray[np.intp]:
+        """For each byte, a number that it shares with those that can only be saved with it.
+
+        -1 stands for a byte whose loss would save next to nothing.
+        """
+
+    def work(self, signal: Signal, core: Core) -> Work:
+        """Of its C, which may give any value for a byte that is not wanted."""
 
     def describe(self) -> str:
         """Its settings, for people."""

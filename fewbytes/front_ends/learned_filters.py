@@ -1,6 +1,6 @@
 """Learned int8 convolutions along time, whose outputs are pooled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -9,11 +9,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
-from fewbytes.front_ends.interface import Costs, Signal, in_words
+from fewbytes.front_ends.costs import DSP_CORES, Core, Work
+from fewbytes.front_ends.interface import Mask, Signal, in_words
 
 MAX_INPUTS = 512  # of one filter: float32 then holds every sum of products exactly
-_CODE_BYTES, _CODE_BYTES_A_LAYER = 1100, 120
-_FOR_A_TILE, _FOR_AN_OUTPUT, _FOR_A_WINDOW, _FOR_POOLING, _FOR_A_READING = 97, 41, 122, 5, 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +28,23 @@ class Convolution:
         if self.weights[0].size > MAX_INPUTS:
             raise UserError(f"A learned filter may have up to {MAX_INPUTS} weights.")
 
-    @cached_property
-    def tiles(self) -> NDArray[np.int8]:
-        """The weights as the C reads them: [filters / 4, inputs / 4, 4 filters, 4 inputs]."""
+    def laid_out(self, core: Core) -> NDArray[Any]:
+        """The weights, padded to fours both ways, as templates/front_ends/multiply/ reads them."""
         rows = self.weights.reshape(self.filters, -1)
         rows = np.pad(rows, [(0, -size % 4) for size in rows.shape])
-        return rows.reshape(len(rows) // 4, 4, -1, 4).swapaxes(1, 2)
+        tiles = rows.reshape(len(rows) // 4, 4, -1, 4).swapaxes(1, 2)  # [.., 4 filters, 4 inputs]
+        if core != "cortex-m4":
+            return rows.ravel() if core == "cortex-m55" else tiles.ravel()
+        pairs = 256 * tiles[:, :, ::2].astype("<i2") + tiles[:, :, 1::2]
+        return np.asarray(pairs[..., [0, 2, 1, 3]].ravel().view("<u4"))
+
+    def centred_bias(self, zero: int) -> NDArray[np.int32]:
+        """For inputs from which zero has been subtracted."""
+        return np.asarray(self.bias + zero * self.weights.sum(axis=(1, 2), dtype=np.int32))
+
+    @property
+    def inputs(self) -> int:
+        return int(self.weights[0].size)
 
     @property
     def filters(self) -> int:
@@ -80,6 +90,35 @@ class Convolution:
 
 
 @dataclass(frozen=True, eq=False)
+class Plan:
+    """The learned filters as the C has them."""
+
+    layers: tuple[Convolution, ...]
+    places: NDArray[Any] | None  # of the last layer's filters among all, if some are left out
+    core: Core
+
+    @property
+    def zero(self) -> int:
+        """What is subtracted from each input, where signed bytes are quicker."""
+        return 128 * (self.core in DSP_CORES)
+
+    @property
+    def window_bytes(self) -> int:
+        """Of each layer's inputs, and then of the last one's outputs."""
+        return sum(in_words(layer.inputs) for layer in self.layers) + self.layers[-1].filters
+
+    @cached_property
+    def tables(self) -> dict[str, NDArray[Any]]:
+        sizes = [(it.inputs, it.filters, it.stride * it.weights.shape[2]) for it in self.layers]
+        return {
+            "layer_sizes": np.ravel(sizes).astype(np.min_scalar_type(np.max(sizes))),
+            "filter_weights": np.concatenate([it.laid_out(self.core) for it in self.layers]),
+            "filter_biases": np.concatenate([it.centred_bias(self.zero) for it in self.layers]),
+            "filter_shifts": np.concatenate([it.shifts for it in self.layers]),
+        } | ({} if self.places is None else {"filter_places": self.places})
+
+
+@dataclass(frozen=True, eq=False)
 class LearnedFilters:
     """Bytes [time, channels] through each layer in turn, to [slices + 1, filters].
 
@@ -90,6 +129,7 @@ class LearnedFilters:
     name: ClassVar[str] = "learned_filters"
     level_bits: ClassVar[int] = 8
     keeps_time: ClassVar[bool] = False
+    skips_channels: ClassVar[bool] = False
 
     layers: tuple[Convolution, ...]
     slices: int  # at most the last layer's positions
@@ -115,18 +155,50 @@ class LearnedFilters:
         means = np.add.reduceat(y, bounds[:-1], axis=1, dtype=np.int32) // np.diff(bounds)[:, None]
         return np.concatenate([means, y.max(axis=1, keepdims=True)], axis=1).astype(np.uint8)
 
-    def costs(self, signal: Signal) -> Costs:
-        layers = list(zip(self.layers, self.times(signal.time)[1:], strict=True))
-        windows = sum(4 * layer.tiles.shape[1] for layer in self.layers)
-        last, pooled = layers[-1]
-        return Costs(
-            flash_bytes=sum(layer.tiles.size + 5 * layer.filters for layer in self.layers),
-            code_bytes=_CODE_BYTES + _CODE_BYTES_A_LAYER * len(layers),
-            ram_bytes=in_words(12 + 4 * len(layers) + windows + 5 * last.filters),
-            plain=_FOR_A_READING * signal.time * signal.channels
-            + sum(n * (_FOR_AN_OUTPUT * layer.filters + _FOR_A_WINDOW) for layer, n in layers)
-            + _FOR_POOLING * last.filters * (pooled + 4 * self.slices),
-            packed=sum(_FOR_A_TILE * n * layer.tiles.size // 16 for layer, n in layers),
+    def needs(self, signal: Signal) -> Mask:
+        times = self.times(signal.time)
+        needed = np.tile(signal.wanted_of(self.output_shape(signal)).any(axis=0), (times[-1], 1))
+        for layer, time in zip(self.layers[::-1], times[-2::-1], strict=True):
+            outputs, needed = needed, np.zeros((time, layer.weights.shape[2]), bool)
+            for tap in range(layer.taps):
+                needed[tap :: layer.stride][: len(outputs)] |= outputs @ (
+                    layer.weights[:, tap] != 0
+                )
+        return needed
+
+    def groups(self, signal: Signal) -> NDArray[np.intp]:
+        return np.broadcast_to(np.arange(self.layers[-1].filters), self.output_shape(signal))
+
+    def plan(self, signal: Signal, core: Core) -> Plan:
+        """Without the last layer's unwanted filters, as far as they come in fours."""
+        *earlier, last = self.layers
+        wanted = signal.wanted_of(self.output_shape(signal)).any(axis=0)
+        kept = np.sort(np.argsort(~wanted, kind="stable")[: in_words(max(1, int(wanted.sum())))])
+        places = kept.astype(np.min_scalar_type(last.filters))
+        if (last.filters - len(kept)) * last.inputs <= places.nbytes:
+            return Plan(self.layers, None, core)
+        fewer = replace(
+            last, weights=last.weights[kept], bias=last.bias[kept], shifts=last.shifts[kept]
+        )
+        return Plan((*earlier, fewer), places, core)
+
+    def work(self, signal: Signal, core: Core) -> Work:
+        plan, times = self.plan(signal, core), self.times(signal.time)[1:]
+        layers, pooled = list(zip(plan.layers, times, strict=True)), plan.layers[-1].filters
+        fours = [(n * in_words(layer.filters) // 4, layer.inputs) for layer, n in layers]
+        block = 16 if core == "cortex-m55" else 4
+        return Work(
+            flash_bytes=sum(table.nbytes for table in plan.tables.values()),
+            ram_bytes=in_words(16 + 4 * len(layers) + plan.window_bytes + 5 * pooled),
+            code={"learned filters": 1},
+            steps={
+                "filtered reading" if signal.value_bytes > 1 else "filtered byte": signal.time
+                * signal.channels,
+                "window": sum(times),
+                "four filters": sum(n for n, _ in fours),
+                "block of products": sum(n * -(-inputs // block) for n, inputs in fours),
+                "pooled output": pooled * (times[-1] + 2 * self.slices),
+            },
         )
 
     def describe(self) -> str:

@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fewbytes.front_ends.interface import Costs, Signal, in_words
-
-_CODE_BYTES, _FOR_A_BYTE = 360, 32
+from fewbytes.front_ends.costs import Core, Work
+from fewbytes.front_ends.interface import Mask, Signal
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,7 @@ class Relative:
     name: ClassVar[str] = "relative"
     level_bits: ClassVar[int] = 8
     keeps_time: ClassVar[bool] = True
+    skips_channels: ClassVar[bool] = False
 
     skip: int  # channels left out: a spectrum's mean level, and any band that is only rumble
     span: int  # what the greatest becomes, up to 255
@@ -33,11 +33,21 @@ class Relative:
         below = kept.max(axis=(1, 2), keepdims=True) - kept
         return np.asarray((self.span - below).clip(0), np.uint8)
 
-    def costs(self, signal: Signal) -> Costs:
-        held = signal.time * (signal.channels - self.skip)
-        return Costs(
-            0, _CODE_BYTES, in_words(9 + held), plain=_FOR_A_BYTE * signal.time * signal.channels
-        )
+    def needs(self, signal: Signal) -> Mask:
+        """Any of them may be the greatest."""
+        return np.tile(np.arange(signal.channels) >= self.skip, (signal.time, 1))
+
+    def groups(self, signal: Signal) -> NDArray[np.intp]:
+        return np.full(self.output_shape(signal), -1)
+
+    def held(self, signal: Signal) -> int:
+        """The bytes that the C holds, in whole vectors."""
+        count = signal.time * (signal.channels - self.skip)
+        return count + -count % 16
+
+    def work(self, signal: Signal, core: Core) -> Work:
+        steps = {"relative byte": self.held(signal), "relative instant": signal.time, "greatest": 1}
+        return Work(0, 8 + self.held(signal), {"relative": 1}, steps)
 
     def describe(self) -> str:
         return f"levels within {self.span / 2:.0f} dB of the sample's loudest"

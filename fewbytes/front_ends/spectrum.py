@@ -1,16 +1,16 @@
 """The integer log spectrum. export/device/templates/front_ends/spectrum.c.jinja gives the same."""
 
-import math
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from fewbytes.front_ends.interface import Costs, Signal
+from fewbytes.front_ends.costs import DSP_CORES, Core, Work
+from fewbytes.front_ends.interface import Mask, Signal
 
 LEVEL_BITS = 20  # of a scaled reading
 MIN_FRAME, MAX_FRAME = 16, 2048  # a longer frame could overflow 32 bits
@@ -18,8 +18,6 @@ MAX_FRAMES = 1 << 16  # and so could the sum of more means
 STEPS_AN_OCTAVE = 12  # so a step is 0.502 dB
 # The logarithm of 1 + i/32, for the five bits that follow a number's leading one.
 MANTISSAS = np.rint(STEPS_AN_OCTAVE * np.log2(1 + np.arange(32) / 32)).astype(np.uint8)
-_MAX_CODE_BYTES = 2400
-_FOR_A_BUTTERFLY, _FOR_A_POINT, _FOR_A_READING, _FOR_A_BYTE = 52, 59, 20, 83
 _CHUNK_VALUES = 1 << 16  # a transform of this many stays in the cache
 
 Integers = NDArray[np.int64]
@@ -50,6 +48,20 @@ def logarithm(sums: Integers) -> Integers:
     return logs
 
 
+def _span(numbers: NDArray[np.intp], default: int) -> range:
+    """From the least to the greatest."""
+    return range(numbers.min(), numbers.max() + 1) if len(numbers) else range(default, default + 1)
+
+
+class Extent(NamedTuple):
+    """The part of a spectrum that the C computes."""
+
+    slices: range
+    bands: range  # besides band 0
+    channels: Mask
+    pairs: range  # of bins k and frame / 2 - k, which are found together; from odd to even
+
+
 @dataclass(frozen=True)
 class Spectrum:
     """Levels [time, channels] to bytes [slices, bands, channels].
@@ -61,6 +73,7 @@ class Spectrum:
     name: ClassVar[str] = "spectrum"
     level_bits: ClassVar[int] = LEVEL_BITS
     keeps_time: ClassVar[bool] = True
+    skips_channels: ClassVar[bool] = True
 
     frame: int  # instants in one transform, a power of two
     hop: int  # instants from one frame to the next, at most a frame
@@ -104,18 +117,57 @@ class Spectrum:
     def output_shape(self, signal: Signal) -> tuple[int, ...]:
         return self.slices, self.bands, signal.channels
 
-    def costs(self, signal: Signal) -> Costs:
-        tables = self.cosines.nbytes + self.places.nbytes + MANTISSAS.nbytes
+    def extent(self, signal: Signal) -> Extent:
+        shape, half = self.output_shape(signal), self.frame // 2
+        slices, bands_read, channels = np.nonzero(signal.wanted_of(shape))
+        bands = _span(bands_read[bands_read > 0], 1)
+        bins = np.arange(self.edges[bands[0] - 1], self.edges[bands[-1]])
+        pairs = np.minimum(bins, half - bins).tolist()
+        whole_twos = range(min(pairs) - 1 | 1, max(pairs) + 1 | 1)
+        return Extent(
+            _span(slices, 0), bands, np.isin(range(signal.channels), channels), whole_twos
+        )
+
+    def needs(self, signal: Signal) -> Mask:
+        needed = np.zeros((signal.time, signal.channels), bool)
+        step = self.slice_frames * self.hop
+        for at, wanted in enumerate(signal.wanted_of(self.output_shape(signal))):
+            needed[at * step : (at + 1) * step - self.hop + self.frame] |= wanted.any(axis=0)
+        return needed
+
+    def groups(self, signal: Signal) -> NDArray[np.intp]:
+        """One transform gives all the bands of a channel."""
+        channels = np.arange(signal.channels) - (signal.channels == 1)
+        return np.broadcast_to(channels, self.output_shape(signal))
+
+    def work(self, signal: Signal, core: Core) -> Work:
+        extent, half = self.extent(signal), self.frame // 2
+        tables = self.cosines[: half // 2 + 1].nbytes + MANTISSAS.nbytes
+        tables += self.places.nbytes * (core not in DSP_CORES) + 2 * self.bands * self.merges_bins
         held_bytes = self.frame * signal.channels * signal.value_bytes
-        points = self.frames * signal.channels * self.frame
-        butterflies = points // 4 * (self.frame.bit_length() - 2)
-        return Costs(
-            flash_bytes=tables + 2 * self.bands * self.merges_bins,
-            code_bytes=_MAX_CODE_BYTES,
+        frames = len(extent.slices) * self.slice_frames * int(extent.channels.sum())
+        stages = half.bit_length() - 1
+        # Longer frames than these do without the Cortex-M4's assembly, and without Helium.
+        size = "" if self.frame <= 512 else " of 1024" if self.frame == 1024 else " of 2048"
+        bins = self.edges[extent.bands[-1]] - self.edges[extent.bands[0] - 1]
+        return Work(
+            flash_bytes=tables,
             ram_bytes=4 * (self.frame + self.bands * signal.channels) + held_bytes + 8,
-            plain=_FOR_A_READING * signal.time * signal.channels
-            + _FOR_A_BYTE * math.prod(self.output_shape(signal)),
-            wide=_FOR_A_BUTTERFLY * butterflies + _FOR_A_POINT * points,
+            code={
+                "spectrum": 1,
+                "several channels": signal.channels > 1,
+                "spectrum's pass": (stages - 1) // 2 * (not size),
+            },
+            steps={
+                "held word" if signal.value_bytes == 4 else "held reading": signal.time
+                * signal.channels,
+                "frame": frames,
+                "point" if signal.value_bytes == 4 else "scaled point": frames * self.frame,
+                f"butterfly{size}": frames * half // 2 * (stages - 2),
+                "pair of bins": frames * len(extent.pairs),
+                "merged bin": frames * (bins + 2 * len(extent.bands)) * self.merges_bins,
+                "logarithm": self.slices * len(extent.bands) * signal.channels,
+            },
         )
 
     def describe(self) -> str:

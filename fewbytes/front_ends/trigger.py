@@ -7,15 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbytes.errors import UserError
-from fewbytes.front_ends.interface import Costs, Signal, in_words
+from fewbytes.front_ends.costs import Work
+from fewbytes.front_ends.interface import Signal, in_words
 from fewbytes.front_ends.spectrum import MANTISSAS, STEPS_AN_OCTAVE
 
 MAX_CHANGE = 0xFFFF
 MAX_BLOCK_READINGS = 1 << 13  # so that the smoothed energy fits 31 bits
 RESTART_STEPS = 24  # 12 dB
 _MANTISSAS = MANTISSAS.tolist()
-_CODE_BYTES = 1000
-_FOR_A_READING, _FOR_A_CHANGE, _FOR_A_SHIFT, _FOR_A_FLOAT, _FOR_A_BLOCK = 9, 9, 30, 94, 103
 
 
 def level_of(energy: int) -> int:
@@ -62,7 +61,7 @@ class Trigger:
         return tuple(min(max(shift, -16), 32) for shift in self.shifts)
 
     def is_packed(self, signal: Signal) -> bool:
-        """Whether a DSP extension can watch two readings at a time."""
+        """Whether a DSP extension can watch several readings at a time."""
         return signal.value_bytes == 2 and len(set(self.shifts)) == 1
 
     def energies(self, readings: NDArray[Any]) -> NDArray[np.int64]:
@@ -82,21 +81,19 @@ class Trigger:
         whole = np.minimum(np.fmax(changes, 0), MAX_CHANGE).astype(np.int32)
         return np.asarray(whole.sum(axis=-1, dtype=np.int32), np.int64)
 
-    def costs(self, signal: Signal) -> Costs:
-        """The instructions are for watching a window's worth of readings."""
+    def work(self, signal: Signal) -> Work:
+        """The steps are for watching a window's worth of readings."""
         readings, has_shifts = signal.time * signal.channels, len(set(self.shifts)) > 1
-        watching = (_FOR_A_CHANGE + _FOR_A_SHIFT * has_shifts) * readings
-        packed = watching * self.is_packed(signal)
-        return Costs(
+        kind = "float" if signal.is_float else "halfword" if self.is_packed(signal) else "integer"
+        return Work(
             flash_bytes=len(MANTISSAS) + len(self.shifts) * has_shifts,
-            code_bytes=_CODE_BYTES,
             ram_bytes=in_words(33 + self.pre_roll * signal.channels * signal.value_bytes),
-            plain=watching
-            - packed
-            + _FOR_A_BLOCK * signal.time // self.block
-            + _FOR_A_READING * readings,
-            packed=packed,
-            floating=_FOR_A_FLOAT * readings * signal.is_float,
+            code={"trigger": 1},
+            steps={
+                f"watched {kind}": readings,
+                "watched with its own shift": readings * has_shifts,
+                "watched block": signal.time // self.block,
+            },
         )
 
     def describe(self) -> str:

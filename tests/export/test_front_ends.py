@@ -9,16 +9,19 @@ import numpy as np
 import pytest
 
 from benchmarks.kernels import cores
-from benchmarks.kernels.front_ends import measure_front_ends
+from benchmarks.kernels.fleet import measure_export
+from benchmarks.kernels.front_ends import encoder_reading, measure_front_ends
+from benchmarks.kernels.front_ends import fixed_case as fixed
+from benchmarks.kernels.front_ends import learned_case as learned
 from benchmarks.synthetic import (
     encoder_for,
     keyword_case,
     noise_windows,
     ranged,
-    with_fixed_filters,
     with_learned_filters,
 )
 from export.device.__main__ import _summary
+from export.device.c_source import write_c_library
 from export.device.folder import write_device_folder
 from fewbytes.device_model import load_device_model
 from fewbytes.front_ends import LearnedFilters, Relative, Spectrum
@@ -39,16 +42,6 @@ from tests.toolchains import (
 )
 
 
-def fixed(shape, kind, *settings):
-    windows = noise_windows(shape, kind)[:4]
-    return with_fixed_filters(windows, *settings), windows
-
-
-def learned(shape, kind, layers):
-    windows = noise_windows(shape, kind)[:4]
-    return with_learned_filters(ranged(windows), windows, layers), windows
-
-
 def spectral(shape, kind, relative=None, layers=None, frame=32):
     windows, hop = noise_windows(shape, kind, swells=True)[:4], frame * 5 // 8
     edges = (1, 2, 3, 5, 8, 11, frame // 2)
@@ -64,7 +57,8 @@ def small_keyword():
 
 def triggered_motion():
     preparation, windows = fixed((128, 3), "float32", 24, (1, 2, 4, 8))
-    return replace(preparation, trigger=Trigger(128, 24, 2, 2, (1, 0, 1), 18, 99, 1, 6, 3)), windows
+    trigger = Trigger(128, 24, 2, 2, (1, 0, 1), 18, 99, 1, 6, 3)
+    return replace(preparation, trigger=trigger).pruned(np.arange(99) % 11 < 7), windows
 
 
 CHAINS = {
@@ -100,7 +94,11 @@ def test_any_chain_and_the_worst_inputs_under_the_sanitisers(chain, tmp_path):
         ("cortex-m0-small", "cortex-m0", ["-Os"], "activity"),
         ("cortex-m4", "cortex-m4", ["-O0"], "relative-learned"),
         ("cortex-m4", "cortex-m7", ["-O3", "-flto", "-ffp-contract=fast"], "activity"),
+        ("cortex-m4", "cortex-m4", ["-O2"], "activity"),
+        ("cortex-m4", "cortex-m4", ["-Os"], "fixed-strided"),
         ("cortex-m55", "cortex-m55", ["-O3"], "relative-learned"),
+        ("cortex-m55", "cortex-m55", ["-O0"], "relative"),
+        ("rv32", "rv32", ["-Os"], "activity"),
         ("cortex-m55", "cortex-m55", ["-O2"], "fixed-strided"),
         ("raspberry-pi", "cortex-a53", ["-O3"], "spectrum-learned"),
         ("raspberry-pi", "cortex-a7", ["-O2"], "fixed-strided"),
@@ -127,7 +125,9 @@ def test_an_avr_whose_int_has_16_bits(case, tmp_path):
     assert_answers(answers, encoder, encoder.preparation(raw))
 
 
-@pytest.mark.parametrize(("target", "flags"), [("portable", UBSAN), ("cortex-m4", ["-O2"])])
+@pytest.mark.parametrize(
+    ("target", "flags"), [("portable", UBSAN), ("cortex-m4", ["-O2"]), ("cortex-m55", ["-O2"])]
+)
 def test_the_largest_learned_filters_overflow_nothing(target, flags, tmp_path):
     """The first two biases bring the extreme sums to 128, where clamping hides no error."""
     weights = np.array([127, -127, 127, -127], np.int8).repeat(MAX_INPUTS).reshape(4, -1, 1)
@@ -158,8 +158,8 @@ def test_the_state_and_the_stack_of_a_real_size_are_small(case, most_bytes, tmp_
     ("chain", "place"),
     [
         ("relative", r"define TOP \d(\d)"),
-        ("activity", r"kernels\[.*\n +0x0(\d)"),
-        ("learned", r"shifts_1\[.*\n +0x0(\w)"),
+        ("activity", r"tap_groups\[.*\n +0x0(\d)"),
+        ("learned", r"filter_shifts\[.*\n +0x0(\w)"),
     ],
 )
 def test_the_selftest_notices_one_changed_digit(chain, place, tmp_path):
@@ -184,7 +184,8 @@ def test_every_setting_is_in_the_tag():
 @pytest.mark.parametrize("chain", CHAINS)
 def test_the_printed_ram_is_the_size_of_the_stream(chain, tmp_path):
     need("arm-none-eabi-gcc")
-    report = write_device_folder(encoder_for(CHAINS[chain]()[0], 3), tmp_path, c_name="a")
+    encoder = encoder_for(CHAINS[chain]()[0], 3)
+    report = write_c_library(encoder, tmp_path, "cortex-m4", "a", b"\0")
     assert stream_bytes(tmp_path) == report["ram_bytes"]
 
 
@@ -193,20 +194,30 @@ def stream_bytes(folder):
     return int(re.search(rb"\.size\s+stream, (\d+)", call(*command, input=b"a_stream stream;"))[1])
 
 
-@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4", "cortex-m55", "rv32"])
 @pytest.mark.parametrize("make", [small_keyword, triggered_motion])
 def test_the_printed_costs_are_those_of_the_compiled_code(make, target, tmp_path):
+    """Neither case is among those to which the rates were fitted."""
     case, core = make(), cores.CORES[target]
-    report = write_device_folder(encoder_for(case[0]), tmp_path, target=target, c_name="a")
+    report = write_c_library(encoder_reading(case[0]), tmp_path, target, "a", b"\0")
     # A trigger and a spectrum each count the table of logarithms that they share.
     assert 0 <= report["flash_bytes"] - compiled_constant_bytes(tmp_path / "src/a.c", core) <= 32
+    assert report["front_end_flash_bytes"] <= case[0].flash_bytes
     assert stream_bytes(tmp_path) == report["ram_bytes"]
     counts = measure_front_ends(case, target, target)
-    assert 0.6 < counts[0]["code_bytes"] / report["front_end_code_bytes"] <= 1
+    assert 0.75 < counts[0]["code_bytes"] / report["front_end_code_bytes"] <= 1
     for row in counts:
         assert report[f"{row['part']}_instructions"] == pytest.approx(row["instructions"], rel=0.15)
     total = sum(row["instructions"] for row in counts)
     assert report["front_end_instructions"] == pytest.approx(total, rel=0.06)
+
+
+def test_a_whole_window_of_motion_fits_an_m4_with_no_fpu():
+    need(*cores.CORES["cortex-m4"].missing_tools)
+    preparation, _ = fixed((128, 6), "float32", 96, (1, 2, 3, 6, 10), 4, 2)
+    counted = measure_export(encoder_for(preparation, 28), "cortex-m4")
+    assert counted["floats"] == "software" and 80_000 < counted["instructions"] < 100_000
+    assert 2000 < counted["flash_with_code"] - counted["constant_bytes"] < 7000
 
 
 def test_the_export_describes_every_part(tmp_path):

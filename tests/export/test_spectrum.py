@@ -22,9 +22,9 @@ from train.scaling import choose_preparation
 STACK_BYTES = 448
 
 
-def telling_encoder(shape, kind, swells=False, spectrum=True):
+def telling_encoder(shape, kind, swells=False, spectrum=True, most_rows=1024):
     windows = noise_windows(shape, kind, swells)
-    return telling(choose_preparation(windows, spectrum), windows)
+    return telling(choose_preparation(windows, spectrum), windows, most_rows)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,10 @@ def test_any_window_and_the_worst_inputs_under_the_sanitisers(shape, kind, swell
         ("cortex-m4", "cortex-m33", ["-O1"], (50,), "int16", 16),
         ("cortex-m4", "cortex-m7", ["-O2", "-ffp-contract=fast"], (125, 3), "float32", True),
         ("cortex-m55", "cortex-m55", ["-O3"], (333,), "int32", True),
+        ("cortex-m55", "cortex-m55", ["-O2"], (1100, 2), "int16", 1024),
+        ("cortex-m55", "cortex-m55", ["-Os"], (2100,), "int16", 2048),
+        ("cortex-m55", "cortex-m55", ["-O1"], (50, 3), "uint8", 16),
+        ("rv32", "rv32", ["-O2"], (200, 2), "int16", True),
         ("raspberry-pi", "cortex-a53", ["-O3"], (4500,), "int16", 2048),
         ("raspberry-pi", "cortex-a7", ["-O2"], (125, 3), "float32", True),
     ],
@@ -72,8 +76,7 @@ def test_every_target(target, core, flags, shape, kind, frame, tmp_path):
     [((200,), "int16", False, True), ((100, 2), "float32", True, 16)],
 )
 def test_an_avr_whose_int_has_16_bits(shape, kind, swells, frame, tmp_path):
-    encoder, raw = telling_encoder(shape, kind, swells, frame)
-    encoder = encoder_for(encoder.preparation, 8) if encoder.d > 64 else encoder
+    encoder, raw = telling_encoder(shape, kind, swells, frame, most_rows=32)
     requests = [request(row, 1 + n % 8, n % 2) for n, row in enumerate(raw)]
     answers, _ = avr_answers(encoder, tmp_path, requests, buffer_readings=8)
     assert_answers(answers, encoder, encoder.preparation(raw))
@@ -139,7 +142,8 @@ def test_the_selftest_notices_one_changed_digit(place, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "instants", "most"), [("cortex-m0", 300, 95_000), ("cortex-m4", 512, 54_000)]
+    ("target", "instants", "most"),
+    [("cortex-m0", 300, 95_000), ("cortex-m4", 512, 54_000), ("cortex-m55", 512, 25_000)],
 )
 def test_the_instructions_are_few_and_near_those_reported(target, instants, most):
     need(*cores.CORES[target].missing_tools)
@@ -148,4 +152,4 @@ def test_the_instructions_are_few_and_near_those_reported(target, instants, most
     (counted,) = measure_front_ends(case, target, target)
     assert counted["instructions"] < most
     assert counted["modelled_instructions"] == pytest.approx(counted["instructions"], rel=0.06)
-    assert counted["code_bytes"] < case[0].costs.code_bytes
+    assert 0.75 < counted["code_bytes"] / counted["modelled_code_bytes"] <= 1

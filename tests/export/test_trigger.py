@@ -87,6 +87,8 @@ def test_any_settings_and_pieces_under_the_sanitisers(kind, front_end, settings,
         ("cortex-m4", "cortex-m4", ["-O2"], "int16", None, {"lag": 1, "shifts": (2,)}),
         ("cortex-m4", "cortex-m4", ["-O0"], "int16", "filters", {"lag": 24, "shifts": (-4,) * 3}),
         ("cortex-m55", "cortex-m55", ["-O3"], "int16", "spectrum", {"block": 3, "lag": 23}),
+        ("cortex-m55", "cortex-m55", ["-O0"], "int16", None, {"pre_roll": 48, "shifts": (-2, -2)}),
+        ("rv32", "rv32", ["-O2"], "float32", "filters", {"shifts": (-12, -13)}),
         ("raspberry-pi", "cortex-a53", ["-O3"], "float32", "filters", {"shifts": (-12, -13)}),
     ],
 )

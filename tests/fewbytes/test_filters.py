@@ -44,7 +44,7 @@ def test_a_gain_does_not_change_relative_levels():
 def test_fixed_filters(rng, stride, each, time):
     places = sorted(rng.integers((0, 1), (2, 5), (6, 2)).tolist())
     kernels = tuple(Kernel(*at, tuple(sorted(rng.permutation(TAPS)[:3].tolist()))) for at in places)
-    some = rng.choice([-(2**20), -65_535, -1, 0, 0, 20_000, 131_070], (6, each))
+    some = rng.choice([-(2**20), -24_570, -4095, -1, 0, 0, 1200, 8190, 24_569, 2**20], (6, each))
     thresholds = tuple(map(tuple, np.sort(some).tolist()))
 
     def by_loops(sample):
@@ -59,9 +59,9 @@ def test_fixed_filters(rng, stride, each, time):
                 if last % stride == 0
             ]
             x += [255 * sum(y > threshold for y in outputs) // len(outputs) for threshold in own]
-        return [x + [sum(column) // time >> 8 for column in zip(*sample, strict=True)]]
+        return [x + [sum(column) // time >> 4 for column in zip(*sample, strict=True)]]
 
-    assert_gives(FixedFilters(kernels, thresholds, stride), levels_of(rng, 16, time, 2), by_loops)
+    assert_gives(FixedFilters(kernels, thresholds, stride), levels_of(rng, 12, time, 2), by_loops)
 
 
 def convolved(layer, sample):
