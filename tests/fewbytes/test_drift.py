@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.fleet_page.drift import flagged
 from benchmarks.synthetic import ranged, with_fixed_filters
 from fewbytes.drift import drift_reference, is_odd
 from fewbytes.encoder import Encoder
@@ -58,3 +59,10 @@ def test_payloads_that_never_vary_make_a_reference():
     levels = np.repeat(np.array([[0], [1]], np.uint8), 100, axis=0)
     reference = drift_reference(levels, levels[:, 0], levels[:3])
     assert is_odd(reference, np.array([[0], [1], [9]], np.uint8)).tolist() == [False, False, True]
+
+
+def test_a_trained_fleets_export_tells_the_wrong_unit(digits_fleet, tmp_path):
+    rows = flagged(digits_fleet, tmp_path / "server")
+    drifted = {(profile, readings): count for profile, readings, _, count, _ in rows}
+    for profile in "d4", "d6", "d16b3":  # ten devices, each of which sees one digit
+        assert (drifted[profile, "as recorded"], drifted[profile, "times 9.81"]) == ("0", "10")

@@ -12,12 +12,14 @@ from playwright.sync_api import expect, sync_playwright
 from benchmarks.synthetic import random_fleet
 from export.server import export_server
 from fewbytes.calibration import Calibration
+from fewbytes.encoder import Encoder
 from fewbytes.packet import build_hello, build_packet
 from server_runtime.page.views import PAGE_ROWS
 from server_runtime.process import server_process
 from server_runtime.tokens import issue_token
 from tests.server_runtime.devices import HTTP, Device
 from train.model.architecture import ClassifierSpec
+from train.relearn.logs import read_labels, read_results
 
 CLASSES = ('<img src=x onerror="alert(1)">', "</title></svg><b>é</b>")
 ODD_NAME = '=1+1, "<b>&amp;</b>" /../?#%41 ' + "长" * 90 + " "
@@ -30,7 +32,7 @@ class Site:
     urls: list[str]
     results: Path
     password: str
-    tag: int
+    encoder: Encoder
     payloads: dict[str, bytes]  # one that gets a label, "a", and one that gets "?"
 
     def send(self, name, answers, tag=None, first_age_s=0):
@@ -39,7 +41,7 @@ class Site:
         with Device(self.urls[0]) as device:
             device.ask(build_hello(name, ages=ages))
             for sequence, answer in enumerate(answers):
-                device.ask(build_packet(tag or self.tag, sequence, self.payloads[answer]))
+                device.ask(build_packet(tag or self.encoder.tag, sequence, self.payloads[answer]))
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +59,7 @@ def site(tmp_path_factory):
     password, results = issue_token(folder / "operators", "ana"), folder / "results.jsonl"
     options = "--operators", folder / "operators", "--results", results
     with server_process(folder / "server", *HTTP, *options) as server:
-        site = Site(server.urls, results, password, encoder.tag, payloads)
+        site = Site(server.urls, results, password, encoder, payloads)
         for number in range(PAGE_ROWS):
             site.send(f"pump-{number}", "a")
         site.send("stale", "a", tag=encoder.tag ^ 1)
@@ -116,7 +118,7 @@ def test_named_stretches_outlast_a_refresh_and_come_back_as_a_table(site, tab, t
     latest.fill("?")
     expect(tab.locator("#named b")).to_have_text([ODD_LABEL])
     latest.fill("rat")
-    site.send(ODD_NAME, "??aa", first_age_s=20)
+    site.send(ODD_NAME, "??aa", first_age_s=3)
     refresh(tab)
     tab.keyboard.type("tle")
     tab.reload()
@@ -125,6 +127,10 @@ def test_named_stretches_outlast_a_refresh_and_come_back_as_a_table(site, tab, t
         tab.get_by_text("Download labels.csv").click()
     download.value.save_as(table := tmp_path / "labels.csv")
     assert table.read_text("utf-8-sig").splitlines()[1].startswith("\"'=1+1")  # and no formula
+    named = read_results([site.results], read_labels(table), [site.encoder])["d6"]
+    assert named.labels == [ODD_LABEL] * 6 + ["rattle"] * 6  # the second has grown by two
+    sent = [site.payloads[answer] for answer in "????a?" + "??????"]
+    assert [levels.tobytes() for levels in named.levels] == sent
     tab.get_by_text("Remove").first.click()
     assert [earlier.input_value(), latest.input_value()] == ["", "rattle"]
 
