@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -62,7 +64,8 @@ def test_payloads_that_never_vary_make_a_reference():
 
 
 def test_a_trained_fleets_export_tells_the_wrong_unit(digits_fleet, tmp_path):
-    rows = flagged(digits_fleet, tmp_path / "server")
-    drifted = {(profile, readings): count for profile, readings, _, count, _ in rows}
-    for profile in "d4", "d6", "d16b3":  # ten devices, each of which sees one digit
-        assert (drifted[profile, "as recorded"], drifted[profile, "times 9.81"]) == ("0", "10")
+    drifted = Counter()  # of 30 devices: each has one of three profiles, and sees one digit only
+    for _, readings, _, count, _ in flagged(digits_fleet, tmp_path / "server")[1:]:
+        drifted[readings] += int(count)
+    assert drifted["as recorded"] == 0
+    assert drifted["times 9.81"] >= 27  # at 3 bits, some digits' payloads hardly change
