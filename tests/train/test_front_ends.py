@@ -11,12 +11,18 @@ from fewbytes.errors import UserError
 from fewbytes.front_ends.fixed_filters import LEVEL_BITS
 from train import Recipe, add_profile, create_fleet, fit, from_arrays
 from train.fitting.front_ends import fixed_filters
+from train.fitting.front_ends.candidates import Base, Candidate
 from train.fitting.front_ends.ranges import channel_scaling
 from train.fitting.front_ends.spectrum import mel_spectrogram
+from train.fitting.front_ends.trials import Trials
 from train.fitting.recipe import Settings
 from train.fitting.request import new_request
 from train.fitting.signals import SignalAugmentation, is_waveform
-from train.model.sizes import plan_profiles
+from train.fitting.training_set import TrainingSet
+from train.fitting.validation import fold_masks, shortened
+from train.fleet import Samples
+from train.model.sizes import ProfileSize, plan_profiles
+from train.scaling import choose_preparation
 
 
 def names(fleet):
@@ -24,7 +30,7 @@ def names(fleet):
 
 
 def error(fleet, x, y):
-    return 100 * np.mean(fleet.predict(x, fleet.profiles[0].name) != y.astype(str))
+    return 100 * np.mean(fleet.predict(x, fleet.profiles[0].name, nearest=True) != y.astype(str))
 
 
 def chirps(count, seed, gain=1.0):
@@ -47,6 +53,7 @@ def test_unaligned_gestures_get_filters_and_so_does_an_added_profile(tmp_path):
     train, test = unaligned_gestures(400, 0), unaligned_gestures(400, 1)
     fleet = create_fleet(tmp_path / "fleet", from_arrays(*train, test), d=6, effort="quick")
     assert names(fleet) == ["learned_filters"] and fleet.training["recipe"]["variety"] > 0
+    assert fleet.profile().metrics.unknown_percent < 5  # 9, if the filters' own samples set it
     assert fleet.profile().metrics.error_percent == error(fleet, *test) < 15
     added = add_profile(tmp_path / "fleet", 4, data=train, effort="quick")
     assert added.metrics.error_percent < 15
@@ -132,3 +139,34 @@ def test_variety_turns_motion_sensors_together_and_keeps_gravity():
     np.testing.assert_allclose(np.linalg.norm(varied[:, :, :3], axis=2), 9.8, rtol=1e-3)
     np.testing.assert_allclose(varied[:, :, :3] / 9.8, varied[:, :, 3:] / 2, atol=1e-3)
     assert 3 < np.degrees(np.arccos(varied[:, 0, 2] / 9.8)).mean() < 10
+
+
+def test_few_people_are_validated_on_more_folds_each_with_a_shorter_trial():
+    y, people = np.arange(4000) % 4, np.arange(4000) // 200
+    assert len(fold_masks(y, None, 64, "normal", 0)) == 1
+    held = [mask for _, mask in fold_masks(y, people, 64, "normal", 0)]
+    assert len(np.unique(people[np.any(held, axis=0)])) == 12
+    assert shortened(Recipe(), [mask.sum() for mask in held], "normal").length < 0.6
+    assert shortened(Recipe(), [100, 100, 100], "normal").length == 1
+
+
+def test_a_race_takes_only_the_close_candidates_through_the_later_folds():
+    rng, y = np.random.default_rng(0), np.arange(120) % 2
+    x = (rng.normal(size=(120, 32, 1)) + 3 * y[:, None, None]).astype(np.float32)
+    plain = choose_preparation(x, False).settled(x)
+    seeing = Base(plain, (32, 1))
+    blind = Base(replace(plain, low=plain.low - 99, high=plain.low - 98), (32, 1))
+    masks = [(np.arange(120) // 40 != k, np.arange(120) // 40 == k) for k in range(3)]
+    unfilled = TrainingSet(None, np.empty((0, 0), np.uint8), y, None, ("a", "b"), plain)
+    trials = Trials(unfilled, Samples(x, y), masks, lambda _: ProfileSize(2), Settings("quick"))
+    options = [(Candidate("none", base), 0.0) for base in (blind, seeing, seeing)]
+    left = trials.race(options, False)
+    assert [(trial.candidate.base, len(trial.folds)) for trial in left] == [(seeing, 3)] * 2
+
+
+def test_signals_with_their_channels_first_are_told_how_to_get_a_front_end(capsys):
+    x, y = unaligned_gestures(40, 0)
+    sizes = partial(plan_profiles, d=2, bits=None, budgets=None, max_flash=None)
+    request = new_request(None, from_arrays(x.swapaxes(1, 2), y), sizes, Settings(), True)
+    assert not request.samples.preparation.front_ends
+    assert "swapaxes" in capsys.readouterr().err

@@ -14,7 +14,7 @@ from train.data.datasets import Dataset
 from train.fitting.checkpoint import job_digest
 from train.fitting.front_ends.choice import choose_front_end
 from train.fitting.recipe import Recipe, Settings
-from train.fitting.search import middle_size
+from train.fitting.search import trial_size
 from train.fitting.signals import Copies
 from train.fitting.training_set import Fold, TrainingSet
 from train.fleet import Samples
@@ -65,14 +65,18 @@ def _is_time_first(preparation: Preparation) -> bool:
     return preparation.sample_type.kind == "signal" and not preparation.sample_type.channels_first
 
 
+def _is_channels_first(preparation: Preparation) -> bool:
+    return preparation.sample_type.kind == "signal" and preparation.sample_type.channels_first
+
+
 def _chooses_front_end(preparation: Preparation, settings: Settings, wants_raw: bool) -> bool:
     if settings.front_end == "none" or settings.spectrum is not False:
         return False
     if settings.front_end == "auto":
         return _is_time_first(preparation) and not (wants_raw or settings.recipe)
     if not _is_time_first(preparation):
-        is_signal = preparation.sample_type.kind == "signal"
-        cure = "swap the last two axes" if is_signal else "if they are, say so with --kind signal"
+        is_turned = _is_channels_first(preparation)
+        cure = "swap the last two axes" if is_turned else "if they are, say so with --kind signal"
         raise UserError(
             f"--front-end {settings.front_end} takes signals with time first, which samples of "
             f"{describe_shape(preparation.shape)} are not taken to be; {cure}."
@@ -83,11 +87,11 @@ def _chooses_front_end(preparation: Preparation, settings: Settings, wants_raw: 
 def _describe(preparation: Preparation) -> str:
     if not preparation.front_ends and not preparation.trigger:
         return "Front end: none; W takes the readings."
-    costs = preparation.costs
+    costs = preparation.costs_on("cortex-m4")
     return (
         f"Front end: {preparation.describe_front_ends()}\n"
         f"  It takes a device {costs.flash_bytes:,} bytes of constants and {costs.ram_bytes:,} of "
-        f"RAM, and about {costs.instructions:,} instructions a sample on a Cortex-M0 (modelled)."
+        f"RAM, and about {costs.instructions:,} instructions a sample on a Cortex-M4 (modelled)."
     )
 
 
@@ -108,7 +112,11 @@ def new_request(
         empty = np.empty((0, 0), np.uint8)
         unfilled = TrainingSet(name, empty, data.train.y, data.train.groups, data.classes, plain)
         samples, folds = choose_front_end(
-            unfilled, data.train, lambda each: middle_size(sizing(each)), settings, progress
+            unfilled,
+            data.train,
+            lambda each: trial_size(sizing(each), each, len(data.classes)),
+            settings,
+            progress,
         )
         if samples.count < len(data.train):
             varied = replace(settings, recipe=Recipe(variety=samples.variety))
@@ -117,4 +125,9 @@ def new_request(
         samples = training_set(name, data, plain, settings)
     if progress and (folds is not None or samples.preparation.front_ends):
         note(_describe(samples.preparation))
+    elif progress and settings.front_end == "auto" and _is_channels_first(plain):
+        note(
+            "No front end was tried, since a device streams one instant at a time and these "
+            "signals have their channels first; x.swapaxes(-1, -2) often lowers the error."
+        )
     return Request(samples, sizing(samples.preparation), data.test, folds, data.train)

@@ -22,6 +22,8 @@ EVIDENCE, STRONG_EVIDENCE = 0.75, 3.0  # standard errors by which a change must 
 _FOLDS = 5
 _TRIAL_SAMPLES, _TRIAL_VALUES = 16_000, 1 << 26  # a trial sees no more than either
 _VALIDATION_SAMPLES = {"quick": 1, "normal": 300, "best": 1500}  # more folds run until this many
+# People differ more than their samples do, so a few of them settle little however much they gave.
+_VALIDATION_GROUPS = {"quick": 1, "normal": 12, "best": 24}
 _TRIAL_SHARE = {"quick": 0.04, "normal": 0.1, "best": 0.25}  # of a normal fit
 _TRIAL_STEPS = {"quick": 60, "normal": 200, "best": 400}  # at least
 # There even the shortest trial of normal effort is a third of the final fit.
@@ -45,9 +47,23 @@ def fold_masks(
     for held in range(_FOLDS):
         if (validated := kept & (fold == held)).any():
             masks.append((kept & (fold != held), validated))
-        if sum(mask.sum() for _, mask in masks) >= _VALIDATION_SAMPLES[effort]:
+        rows = np.flatnonzero(kept & (fold >= 0) & (fold <= held))
+        met = len(rows if groups is None else np.unique(groups[rows]))
+        if len(rows) >= _VALIDATION_SAMPLES[effort] and met >= _VALIDATION_GROUPS[effort]:
             break
     return masks
+
+
+def enough_folds(held_counts: Sequence[int], effort: str) -> int:
+    """How many of the folds hold enough samples. Any others are there to meet more groups."""
+    short = int(np.count_nonzero(np.cumsum(held_counts) < _VALIDATION_SAMPLES[effort]))
+    return min(short + 1, len(held_counts))
+
+
+def shortened(recipe: Recipe, held_counts: Sequence[int], effort: str) -> Recipe:
+    """For the trials on these folds: the more of them are there for their groups, the shorter."""
+    share = enough_folds(held_counts, effort) / len(held_counts)
+    return replace(recipe, length=recipe.length * share**0.5)
 
 
 def validation_losses(logits: Tensor, y: Tensor) -> Tensor:
@@ -73,13 +89,19 @@ def trial_logits(fold: Fold, recipe: Recipe, size: ProfileSize, effort: str, see
     return logits.cpu().view(held.copies, held.count, -1)
 
 
+def losses_over_folds(folds: Sequence[Fold], logits: Sequence[Tensor]) -> Tensor:
+    """[copies, held-out samples of all the folds]. Copy 0 is the samples as they were recorded."""
+    y = torch.cat([torch.from_numpy(held.y).view(held.copies, -1) for _, held in folds], dim=1)
+    joined = torch.cat(list(logits), dim=1).flatten(0, 1)
+    return validation_losses(joined, y.flatten()).view(y.shape)
+
+
 def trial_losses(
     folds: Sequence[Fold], recipe: Recipe, size: ProfileSize, effort: str, seed: int
 ) -> Tensor:
-    """[copies, held-out samples of all the folds]. Copy 0 is the samples as they were recorded."""
+    recipe = shortened(recipe, [held.count for _, held in folds], effort)
     logits = [trial_logits(fold, recipe, size, effort, seed + at) for at, fold in enumerate(folds)]
-    y = torch.cat([torch.from_numpy(held.y).view(held.copies, -1) for _, held in folds], dim=1)
-    return validation_losses(torch.cat(logits, dim=1).flatten(0, 1), y.flatten()).view(y.shape)
+    return losses_over_folds(folds, logits)
 
 
 def beats(new: Tensor, old: Tensor, evidence: float) -> bool:

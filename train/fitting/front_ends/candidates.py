@@ -26,14 +26,24 @@ class Chain(NamedTuple):
     front_ends: tuple[FrontEnd, ...]
     step: Callable[[Bytes], Bytes]  # from the base's bytes to the last front end's
     varied_step: Callable[[Bytes, int], Bytes] | None = None  # for copies, with a seed
+    early_step: Callable[[Bytes], Bytes] | None = None  # as it was before the held samples joined
 
 
-Finish = Callable[[Bytes, NDArray[np.int64], float], Chain]  # from bytes, classes and an effort
+class Examples(NamedTuple):
+    """What a front end may learn from."""
+
+    x: Bytes
+    y: NDArray[np.int64]
+    held: NDArray[np.bool_]  # the fit calibrates on these, so they must not be learned by heart
+    share: float  # of a normal effort
+
+
+Finish = Callable[[Examples], Chain]
 
 _MOST_MEL_CHANNELS = 4  # the bands of more would be too many inputs for a learned filter
 _MOST_LEARNED_READINGS = 1 << 16  # in a sample; filters on more would take hours to learn
 _RELATIVE_SPAN = 100  # 50 dB
-_KERNEL_COUNTS = (24, 96)
+_KERNEL_COUNTS = (24, 48, 96)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,28 +74,35 @@ def _base(plain: Preparation, scaling: Scaling, front_end: FrontEnd) -> Base:
     return Base(preparation, (time, preparation.m // time))
 
 
-def _with_relative(base: Base, skip: int, x: Bytes, y: NDArray[np.int64], share: float) -> Chain:
+def _with_relative(base: Base, skip: int, examples: Examples) -> Chain:
     relative = Relative(skip, _RELATIVE_SPAN)
     return Chain((*base.preparation.front_ends, relative), relative)
 
 
-def _with_filters(
-    before: Finish | None, seed: int, x: Bytes, y: NDArray[np.int64], share: float
-) -> Chain:
+def _with_filters(before: Finish | None, seed: int, examples: Examples) -> Chain:
     """Learned filters on the raw levels, or on the spectrum that comes before them."""
-    earlier, step, _ = before(x, y, share) if before else Chain((), lambda same: same)
-    filters = learned_filters.train_filters(step(x), y, share, seed, is_spectrum=bool(before))
+    first = before(examples) if before else Chain((), lambda same: same)
+    step, (x, y, held, share) = first.step, examples
+    early, filters = learned_filters.train_filters(
+        step(x), y, held, share, seed, is_spectrum=bool(before)
+    )
 
     def varied_step(some: Bytes, number: int) -> Bytes:
         return filters(learned_filters.varied_spectra(step(some), seed + number))
 
-    return Chain((*earlier, filters), lambda some: filters(step(some)), before and varied_step)
+    return Chain(
+        (*first.front_ends, filters),
+        lambda some: filters(step(some)),
+        before and varied_step,
+        lambda some: early(step(some)),
+    )
 
 
-def _with_kernels(base: Base, count: int, x: Bytes, y: NDArray[np.int64], share: float) -> Chain:
+def _with_kernels(base: Base, count: int, examples: Examples) -> Chain:
     (drawn,) = base.preparation.front_ends
     assert isinstance(drawn, FixedFilters)
-    kept, columns = fixed_filters.most_telling(drawn, x[:, 0], y, count)
+    x, y, held, _ = examples
+    kept, columns = fixed_filters.most_telling(drawn, x[~held, 0], y[~held], count)
     return Chain((kept,), lambda some: some[:, :, columns])
 
 

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fewbytes.front_ends.learned_filters import MAX_INPUTS, Convolution, LearnedFilters
-from train.fitting.optimiser import Adam
+from train.fitting.held_back import JOINING
+from train.fitting.optimiser import Adam, Muon
 from train.fitting.torch_setup import best_device, set_up_for_steps
 
 _BATCH = 128
 _RATE, _DECAY, _DROPOUT, _SMOOTHING = 0.015, 0.05, 0.1, 0.1
-_STEPS, _AT_SAMPLES, _LEAST_STEPS = 8000, 30_000, 60  # of a normal effort
+_MUON_RATE, _MIXED = 0.03, 0.5
+_STEPS, _AT_SAMPLES, _LEAST_STEPS = 6500, 30_000, 60  # of a normal effort
 _FILTERS, _NARROW, _POSITIONS = 32, 24, 24
 _PACE, _DELAY, _PITCH_BANDS, _TILT_STEPS, _MASK = 0.1, 0.05, 0.5, 5, 0.08
 _HIDDEN = 128
@@ -37,9 +39,10 @@ def _layers(time: int, channels: int, is_spectrum: bool) -> list[Layer]:
         time, channels = time - layers[0].taps + 1, _NARROW
     most_taps = MAX_INPUTS // channels
     stride = max(1, min(round(time / _POSITIONS + 0.1), most_taps // 2))
-    middle = Layer(_NARROW if layers else _FILTERS, min(max(5, 2 * stride), most_taps), stride)
+    filters, taps = (_NARROW, 4) if layers else (_FILTERS, 5)
+    middle = Layer(filters, min(max(taps, 2 * stride), most_taps), stride)
     positions = (time - middle.taps) // stride + 1
-    return [*layers, middle, Layer(_FILTERS, min(7 if layers else 5, positions // 2), 1)]
+    return [*layers, middle, Layer(_FILTERS, min(5, positions // 2), 1)]
 
 
 class _Network(nn.Module):
@@ -96,6 +99,12 @@ def _augmented_spectra(x: Tensor) -> Tensor:
     in_time = (torch.linspace(0, 1, time, device=x.device) - middle[0]).abs() < reach[0]
     in_band = (across / torch.pi - middle[1]).abs() < reach[1]
     return torch.where(in_time[:, :, None] | in_band[:, None], x.mean(dim=(1, 2), keepdim=True), x)
+
+
+def _mixed(x: Tensor, odds: Tensor) -> tuple[Tensor, Tensor]:
+    """Each sample and its class blended with a little of another's: mixup (Zhang et al., 2018)."""
+    share = _MIXED * torch.rand(len(x), 1, device=x.device).square()
+    return x.lerp(x.roll(1, 0), share[:, :, None]), odds.lerp(odds.roll(1, 0), share)
 
 
 def varied_spectra(x: NDArray[np.uint8], seed: int) -> NDArray[np.uint8]:
@@ -156,12 +165,16 @@ def _in_integers(
 def train_filters(
     x: NDArray[np.uint8],
     y: NDArray[np.int64],
+    held: NDArray[np.bool_],
     share: float,
     seed: int,
     *,
     is_spectrum: bool,
-) -> LearnedFilters:
-    """For bytes [n, time, channels] and their classes, with this share of a normal effort."""
+) -> tuple[LearnedFilters, LearnedFilters]:
+    """For bytes [n, time, channels] and their classes, with this share of a normal effort.
+
+    The held samples join late. Returns the filters just before that, and at the end.
+    """
     device, (_, time, channels) = best_device(), x.shape
     layers = _layers(time, channels, is_spectrum)
     steps = max(_LEAST_STEPS, round(share * _STEPS * min(1.5, (len(x) / _AT_SAMPLES) ** 0.75)))
@@ -172,13 +185,22 @@ def train_filters(
         mean = samples[some].float().mean(dim=(0, 1))
         scale = 1 / samples[some].float().std(dim=(0, 1)).clamp(min=2)
         network = _Network(layers, time, channels, int(y.max()) + 1).to(device)
-        adam = Adam((network.parameters(), _RATE), decay=_DECAY)
+        odds = nn.functional.one_hot(labels).float()
+        rest = [*network.norms.parameters(), *network.head.parameters()]
+        adam = Adam((rest, _RATE), decay=_DECAY)
+        muon = Muon(network.filters.parameters(), _MUON_RATE, _DECAY)
+        order = torch.from_numpy(np.argsort(held, kind="stable")).to(device)
+        count, early = int((~held).sum()), None
         for step in range(steps):
-            rows = torch.randint(len(x), (_BATCH,), device=device)
-            batch = samples[rows].float()
+            if held.any() and step == int(JOINING * steps):
+                count, early = len(x), _in_integers(network, x[some.numpy()], mean, scale)
+            rows = order[torch.randint(count, (_BATCH,), device=device)]
+            batch, wanted = samples[rows].float(), odds[rows]
             if is_spectrum:
-                batch = _augmented_spectra(batch)
-            logits, wanted = network((batch - mean) * scale), labels[rows]
+                batch, wanted = _mixed(_augmented_spectra(batch), wanted)
+            logits = network((batch - mean) * scale)
             nn.functional.cross_entropy(logits, wanted, label_smoothing=_SMOOTHING).backward()
-            adam.advance((step + 0.5) / steps)
-        return _in_integers(network.eval(), x[some.numpy()], mean, scale)
+            for optimiser in (adam, muon):
+                optimiser.advance((step + 0.5) / steps)
+        filters = _in_integers(network, x[some.numpy()], mean, scale)
+    return early or filters, filters
