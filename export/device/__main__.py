@@ -9,10 +9,22 @@ from export.device.speeds import STREAMED_PIECE
 from export.device.targets import TARGETS
 from fewbytes import cli
 
+_NAMED_CHANNELS = 8
+
 
 def _summary(report: dict[str, Any]) -> str:
     lines = ["Profile {profile} for {target}, in {out}", "  input          {input}"]
     core = " on a Cortex-M0" if report["target"] == "portable" else ""
+    if report.get("unused_readings"):
+        channels = report["unused_channels"]
+        report = report | {"named": ", ".join(channels[:_NAMED_CHANNELS])}
+        more = len(channels) - _NAMED_CHANNELS
+        lines.append(
+            "  not needed     {unused_readings:,} of the {readings:,} readings"
+            + (", with all of {named}" if channels else "")
+            + (f" and {more:,} more" if more > 0 else "")
+            + f"; see {report['c_name'].upper()}_NEEDED_MASK"
+        )
     if "c_name" in report:  # the raw profile has no C
         lines += [
             "  C identifiers  start with {c_name}",

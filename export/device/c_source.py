@@ -16,6 +16,7 @@ from export.device.kernels import plan_kernel
 from export.device.selftest import firmware_selftest, steered_noise
 from export.device.targets import find_target
 from export.device.tflite import arena_bytes
+from export.device.unused import needed_mask, unused_readings
 from fewbytes.encoder import Encoder
 from fewbytes.errors import UserError
 from fewbytes.front_ends.spectrum import MANTISSAS
@@ -87,7 +88,7 @@ def write_c_library(
     tflite: bytes,
     max_flash: int | None = None,
 ) -> dict[str, Any]:
-    """Write sources whose identifiers all start with name, and return what they cost in memory."""
+    """Write sources whose identifiers all start with name, and return what they cost and read."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise UserError(
             f"{name!r} cannot start a C identifier; give a --name of letters, digits and _."
@@ -106,6 +107,7 @@ def write_c_library(
         "encoder": encoder,
         "preparation": preparation,
         "kernel": kernel,
+        "needed_mask": needed_mask(preparation),
         "m": preparation.m,
         "d": encoder.d,
         "shape": describe_shape(preparation.shape),
@@ -132,4 +134,4 @@ def write_c_library(
             written.parent.mkdir(parents=True, exist_ok=True)
             text = _JINJA.get_template(source).render(context)
             written.write_bytes(text.encode())
-    return device_costs(encoder, target, kernel)
+    return device_costs(encoder, target, kernel) | unused_readings(preparation)

@@ -21,7 +21,10 @@ def test_the_compiled_constants_fit_the_tightest_limit(target, shape, spectrum, 
     report = export_device(fleet_of(encoder, max_flash=limit), "d19", tmp_path, target=target)
     core = cores.CORES[USUAL_CORES[target]]
     compiled = compiled_constant_bytes(tmp_path / "src/fewbytes_d19.c", core)
-    assert encoder.projection.weights.size < compiled <= report["flash_bytes"] == limit
+    tables = encoder.preparation.costs_on(TARGETS[target].core).flash_bytes
+    spared = encoder.preparation.flash_bytes - tables  # some cores need a table less
+    assert encoder.projection.weights.size < compiled <= report["flash_bytes"] == limit - spared
+    assert spared >= 0
 
 
 @pytest.mark.parametrize("target", [name for name in TARGETS if name != "portable"])

@@ -10,13 +10,17 @@ from benchmarks.kernels.cores import request
 from benchmarks.kernels.matrices import pruned_encoder
 from benchmarks.kernels.measure import measure
 from benchmarks.synthetic import noise_windows, ranged
+from export.device.__main__ import _summary
 from export.device.costs import matrix_costs
+from export.device.folder import write_device_folder
 from export.device.kernels import plan_kernel
 from export.device.targets import TARGETS
 from fewbytes import sparse
 from fewbytes.errors import UserError
+from fewbytes.preparation import Preparation
 from fewbytes.projection import Projection
 from fewbytes.rounding import MAX_DIVISOR
+from fewbytes.schema import Schema
 from tests.parity.probes import ordinary_inputs, staircase
 from tests.toolchains import (
     UBSAN,
@@ -151,6 +155,35 @@ def test_the_cheaper_form_is_taken_unless_only_the_other_fits():
     assert matrix_costs(half_full, "cortex-m4", 48_000).form == "sparse"
     with pytest.raises(UserError, match="needs 46,464 bytes"):
         matrix_costs(half_full, "cortex-m4", 46_000)
+
+
+SKIPPING_SENSOR = """
+#include <stdio.h>
+#include "a.h"
+static const uint8_t needed[] = A_NEEDED_MASK;
+int main(void) {
+    uint8_t x[A_READINGS], z[A_D];
+    for (size_t i = 0; i < A_READINGS; i++)
+        x[i] = needed[i / 8] >> i % 8 & 1 ? (uint8_t)getchar() : 0;
+    a_project(x, z);
+    return fwrite(z, A_D, 1, stdout) != 1;
+}
+"""
+
+
+def test_a_sensor_may_skip_the_readings_that_the_export_names(tmp_path):
+    encoder = pruned_encoder(150, 6, 24)
+    encoder.projection.weights[:, 1::3] = 0
+    schema = Schema(window=50, width=3, header=("x", "*/ {y}", "z"))
+    preparation = replace(Preparation.of_bytes((50, 3)), reading=schema)
+    report = write_device_folder(replace(encoder, preparation=preparation), tmp_path, c_name="a")
+    used = encoder.projection.weights.any(axis=0)
+    line = f"{150 - used.sum()} of the 150 readings, with all of */ {{y}}; see A_NEEDED_MASK"
+    assert line in _summary(report | {"profile": "d6", "out": "here"})
+    (tmp_path / "main.c").write_text(SKIPPING_SENSOR)
+    call("gcc", "-Wall", "-Werror", "-Isrc", "main.c", "src/a.c", cwd=tmp_path)
+    x = np.random.default_rng(0).integers(0, 256, (1, 150), dtype=np.uint8)
+    assert call(tmp_path / "a.out", input=x[0, used].tobytes()) == encoder.projection(x).tobytes()
 
 
 def test_entries_of_three_bytes_need_room_and_a_whole_sample():
