@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +41,13 @@ def _stream(preparation: Preparation) -> tuple[NDArray[Any], int]:
     return stream[: events[0][0] + trigger.window], events[0][0]
 
 
-def _linked_bytes(core: cores.Core, folder: Path, flags: tuple[str, ...]) -> int:
+def _linked_bytes(core: cores.Core, folder: Path) -> int:
     """The self-test calls all that firmware does, so this is what is left when it is the entry."""
     sources = folder / "src/profile.c", folder / "src/profile_selftest.c"
     link = ["-nostartfiles", "-Wl,--gc-sections,-e,profile_selftest"]
     link += core.link if "-nostdlib" in core.link else ()
     sections, linked = ("-ffunction-sections", "-fdata-sections"), folder / "linked.elf"
-    command = [*core.compiler, *flags, *sections, f"-I{cores.BOARD}", *sources, *link, "-o", linked]
+    command = [*core.compiler, "-O2", *sections, f"-I{cores.BOARD}", *sources, *link, "-o", linked]
     subprocess.run(list(map(str, command)), check=True)
     sizes = subprocess.check_output([core.binutil("size"), linked], text=True)
     return sum(map(int, sizes.splitlines()[1].split()[:2]))
@@ -56,26 +57,30 @@ def measure_export(
     encoder: Encoder, target: str, max_flash: int | None = None, has_fpu: bool = False
 ) -> dict[str, Any]:
     """From the first reading of a sample to its z, fed in pieces. The trigger watches them too."""
-    core, flags = cores.CORES[target], ("-O2", *_FPU * (has_fpu and target == "cortex-m4"))
+    core, has_fpu = (
+        cores.CORES[target],
+        target == "cortex-m55" or (has_fpu and target == "cortex-m4"),
+    )
+    if has_fpu and target == "cortex-m4":
+        core = replace(core, compiler=core.compiler + _FPU)
     stream, start = _stream(encoder.preparation)
     before, sample = (cores.in_pieces(part, [STREAMED_PIECE]) for part in np.split(stream, [start]))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         report = write_c_library(encoder, folder, target, "profile", b"\0", max_flash)
-        program = cores.build(core, folder, [*flags, "-DSKIP_SELFTEST"], "listener.c")
+        program = cores.build(core, folder, ["-O2", "-DSKIP_SELFTEST"], "listener.c")
         earlier = traced(core, program, before)[1] if start else {}
         output, calls = traced(core, program, before + sample)
         x = encoder.preparation(stream[start:].reshape(1, -1))
         if not np.array_equal(cores.parse_events(output, encoder)["z"], encoder.projection(x)):
             raise AssertionError(f"{target} differs from the reference.")
         addresses = [at for name, own in calls.items() for at in own[len(earlier.get(name, ())) :]]
-        is_soft = target != "cortex-m55" and len(flags) == 1
         return {
             "target": target,
-            "floats": ("software" if is_soft else "FPU") if stream.dtype.kind == "f" else None,
+            "floats": ("FPU" if has_fpu else "software") if stream.dtype.kind == "f" else None,
             "instructions": len(addresses),
-            "modelled_cycles": cycles_of(target, addresses, program) if is_soft else None,
-            "flash_with_code": _linked_bytes(core, folder, flags),
+            "modelled_cycles": None if has_fpu else cycles_of(target, addresses, program),
+            "flash_with_code": _linked_bytes(core, folder),
             "constant_bytes": report["flash_bytes"],
             "ram_bytes": report["ram_bytes"],
         }

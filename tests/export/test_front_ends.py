@@ -94,7 +94,6 @@ def test_any_chain_and_the_worst_inputs_under_the_sanitisers(chain, tmp_path):
         ("cortex-m0-small", "cortex-m0", ["-Os"], "activity"),
         ("cortex-m4", "cortex-m4", ["-O0"], "relative-learned"),
         ("cortex-m4", "cortex-m7", ["-O3", "-flto", "-ffp-contract=fast"], "activity"),
-        ("cortex-m4", "cortex-m4", ["-O2"], "activity"),
         ("cortex-m4", "cortex-m4", ["-Os"], "fixed-strided"),
         ("cortex-m55", "cortex-m55", ["-O3"], "relative-learned"),
         ("cortex-m55", "cortex-m55", ["-O0"], "relative"),

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.kernels import cores
 from benchmarks.kernels.front_ends import measure_front_ends
-from benchmarks.synthetic import keyword_case, ranged, with_fixed_filters
+from benchmarks.synthetic import noise_windows, ranged, with_fixed_filters
 from edge_runtime.serial_frames import serial_frame
 from export.device import export_device
 from export.device.folder import write_device_folder
@@ -105,13 +105,17 @@ def test_an_avr_whose_int_has_16_bits(kind, shifts, tmp_path):
     assert_events(output, encoder, stream, least=3)
 
 
-@pytest.mark.parametrize("flags", [UBSAN, ["-O2", "-ffast-math"]], ids=["sanitised", "fast-math"])
-def test_readings_that_are_not_finite_cost_only_their_own_events(flags, tmp_path):
+@pytest.mark.parametrize(
+    "build",
+    [("portable", "host", UBSAN), ("cortex-m4", "cortex-m4", ["-O2", "-ffast-math"])],
+    ids=["sanitised", "fast-math"],
+)
+def test_readings_that_are_not_finite_cost_only_their_own_events(build, tmp_path):
     encoder, stream = listening("float32", "filters", shifts=(-12, -12))
     clean = EventCutter(encoder.preparation.trigger).feed(stream)
     stream[0], stream[clean[1][0] + 50, 1], stream[1000:1200] = np.nan, np.nan, np.nan
     stream[1500:1510] = np.inf
-    events = assert_events(heard(encoder, stream, tmp_path, flags=flags), encoder, stream)
+    events = assert_events(heard(encoder, stream, tmp_path, *build), encoder, stream)
     assert events["end"][-5:].tolist() == [2 * (start + 96) for start, _ in clean[-5:]]
 
 
@@ -142,10 +146,11 @@ def test_pythons_selftest_notices_it_too():
 
 def test_a_quiet_second_at_16_khz_costs_an_m4_little():
     need(*cores.CORES["cortex-m4"].missing_tools)
-    preparation, windows = keyword_case()
-    case = replace(preparation, front_ends=()), windows
+    trigger = Trigger(2960, 2405, 185, 8, (1,), 18, 150, 3, 6, 3)  # a keyword's, but for its window
+    windows = noise_windows((trigger.window,), "int16")
+    case = replace(ranged(windows), trigger=trigger), windows
     (row,) = measure_front_ends(case, "cortex-m4", "cortex-m4")
-    assert 16_000 < row["instructions"] * 16_000 / preparation.trigger.window < 150_000
+    assert 16_000 < row["instructions"] * 16_000 / trigger.window < 150_000
 
 
 # Stands in for an Arduino core whose pin gives the readings on standard input.
