@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from tqdm import tqdm
 
 from fewbytes.errors import UserError
 from fewbytes.files.arrays import MAX_READINGS
@@ -16,7 +15,7 @@ from fewbytes.front_ends.trigger import Trigger
 from fewbytes.projection import MAX_FEATURES
 from fewbytes.schema import Schema
 from train.data.labels import Labels, join_labels
-from train.progress import progress_bar
+from train.progress import Bar, progress_bar
 
 MAX_SAMPLES = 20_000_000
 T = TypeVar("T")
@@ -143,6 +142,6 @@ class DataLoad:
             if self.is_first and getattr(self.schema, option) and not is_used:
                 raise UserError(f"{self.path} holds {what}, which take no --{option}; drop it.")
 
-    def bar(self, total: int | None, unit: str) -> "tqdm[Any]":
+    def bar(self, total: int | None, unit: str) -> Bar:
         look: dict[str, Any] = {"unit": unit, "unit_scale": True, "delay": 0.3, "leave": False}
         return progress_bar("Reading", total=total, shown=self.progress, **look)
