@@ -16,6 +16,7 @@ from harness import wording
 from harness.advice import advise
 from harness.radios import FAIR_USE_REPLIES, FAIR_USE_S, RADIOS, Radio
 from harness.report.classes import Confusion, confusion
+from harness.report.costs import Duel, cost_plots, duels_of, verdict
 from harness.report.plot import error_plot
 from harness.report.scatter import Scatter, scatter
 from harness.report.weights import WeightPictures, draw_weights
@@ -55,6 +56,7 @@ _JINJA.filters.update(
 _JINJA.globals.update(
     HEADER_BYTES=HEADER_BYTES, FAIR_USE_S=FAIR_USE_S, FAIR_USE_REPLIES=FAIR_USE_REPLIES
 )
+_JINJA.globals.update(cost_plots=cost_plots, verdict=verdict)
 
 
 def _write(path: Path, template: str, **context: Any) -> None:
@@ -123,6 +125,7 @@ def write_report(
         focus=focus,
         shares_samples=len(share_tests(measurement.tests)) == 1,
         plot=error_plot(measurement, advice.profile, max_error_percent),
+        duels=duels_of(fleet, measurement),
         baselines_by_profile=baselines,
         front_ends=front_ends,
         details=[_detail(fleet, measurement, profile) for profile in detailed],
@@ -145,3 +148,7 @@ def write_plot(
     pick = advise(measurement, max_error_percent).profile
     plot = error_plot(measurement, pick, max_error_percent)
     _write(Path(path), "plot.svg.jinja", title=title, plot=plot)
+
+
+def write_cost_plot(path: str | Path, duels: list[Duel], *, title: str = "fleet") -> None:
+    _write(Path(path), "costs.svg.jinja", title=title, duels=duels)
