@@ -34,10 +34,10 @@ COMMANDS = [
 ]
 
 
-def imported_by(package):
+def imported_by(package, without=""):
     """Top-level names, also of the imports inside functions."""
     names = set()
-    for path in (ROOT / package).rglob("*.py"):
+    for path in set((ROOT / package).rglob("*.py")) - {ROOT / without}:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
                 names |= {alias.name.partition(".")[0] for alias in node.names}
@@ -101,7 +101,12 @@ def test_reading_a_table_loads_no_library_of_another_format(tmp_path):
 
 @pytest.mark.parametrize("package", ["edge_runtime", "server_runtime"])
 def test_runtimes_need_no_training_libraries(package):
-    assert not imported_by(package) & {"torch", "sklearn", "scipy"}
+    rival = "server_runtime/benchmark/pytorch.py"  # only the benchmark tries it, on a GPU
+    assert not imported_by(package, without=rival) & {"torch", "sklearn", "scipy"}
+    users = {
+        module for module, found in module_graph().items() if rival[:-3].replace("/", ".") in found
+    }
+    assert users <= {"server_runtime.benchmark.sweep"}
 
 
 @pytest.mark.parametrize("module", COMMANDS)
