@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import numpy as safetensors
 
 from fewbytes import cli, storage
 from fewbytes.calibration import Calibration
@@ -37,8 +36,16 @@ _held_locks: set[tuple[int, Path]] = set()  # with the thread that holds each
 
 
 def _write_arrays(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
+    from safetensors.numpy import save
+
     # safetensors writes an array's memory as it lies, whatever its strides.
-    path.write_bytes(safetensors.save({k: np.asarray(v, order="C") for k, v in arrays.items()}))
+    path.write_bytes(save({k: np.asarray(v, order="C") for k, v in arrays.items()}))
+
+
+def _read_arrays(path: Path) -> dict[str, Any]:
+    from safetensors.numpy import load_file  # training in memory does without it
+
+    return load_file(path)
 
 
 def _test_fields(test: Samples | None) -> dict[str, Any]:
@@ -57,7 +64,7 @@ def _read_test(folder: Path, fields: dict[str, Any]) -> Samples | None:
         return None
     storage.verify(folder, TEST)
     names = tuple(fields.get("test_group_names", ())) or None
-    return Samples(**safetensors.load_file(folder / TEST), group_names=names)
+    return Samples(**_read_arrays(folder / TEST), group_names=names)
 
 
 def require_writable(folder: Path, overwrite: bool) -> None:
@@ -221,7 +228,7 @@ def _load_profile(
 ) -> Profile:
     storage.verify(folder, PROFILE, WEIGHTS)
     fields = storage.read_json(folder / PROFILE, "profile", VERSION)
-    arrays = safetensors.load_file(folder / WEIGHTS)
+    arrays = _read_arrays(folder / WEIGHTS)
     test = _read_test(folder, fields)
     if fields["preparation"]:
         preparation = _preparation(fields, test)
@@ -233,7 +240,7 @@ def _load_profile(
     payloads = None
     if fields.get("has_payloads"):
         storage.verify(folder, PAYLOADS)
-        stored = safetensors.load_file(folder / PAYLOADS)
+        stored = _read_arrays(folder / PAYLOADS)
         payloads = Payloads.from_arrays(stored, encoder.d, encoder.bits)
     metrics, first = (
         Metrics(**own) if (own := fields.get(key)) else None for key in ("metrics", "first_metrics")
@@ -270,7 +277,7 @@ def load_fleet(folder: str | Path = DEFAULT_FLEET) -> Fleet:
         classes,
         preparation,
         ClassifierSpec(**fields["classifier"]),
-        safetensors.load_file(folder / CLASSIFIER),
+        _read_arrays(folder / CLASSIFIER),
         tuple(profiles),
         test,
         fields["training"],

@@ -90,7 +90,7 @@ def test_no_sample_leaves_a_device_or_reaches_the_fleet(resumed):
         assert sum(message.nbytes for message in sent) == traffic["up_bytes"]
         batches = [message for message in sent if message.ndim == 2]
         assert [batch.shape for batch in batches] == [(traffic["batch"], d + 1)] * traffic["steps"]
-        # The rest is the offer, W, and payloads with their classes and keys: no room for the samples.
+        # The rest is the offer, W, and payloads with their classes and keys.
         rest = b"".join(message.tobytes() for message in sent if message.ndim != 2)
         assert len(rest) < 2000 + (d + 40) * m + 4 * d * tested + (d + 13) * len(profile.payloads)
         x = np.load(folder / f"{profile.name}.npz")["x"]

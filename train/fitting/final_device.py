@@ -1,6 +1,6 @@
 """The device's side of the fit that a fleet keeps. The search's trials need none of this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from train.payloads import NO_CLASS, Payloads, Role, sample_keys
 _CALIBRATION_SAMPLES = 512
 _CHUNK_VALUES = 1 << 22
 _LEAST_HELD, _MOST_HELD = 8, 4096  # fewer tell nothing; of more, only so many are scored
-_DRAWS_FOR_A_PAYLOAD, _MOST_AUGMENTED, _AUGMENTED_VALUES = 16, 1 << 15, 1 << 25
+_DRAWS_FOR_A_PAYLOAD, _MOST_AUGMENTED, _AUGMENTED_VALUES = 8, 1 << 16, 1 << 26
 
 
 @dataclass(frozen=True)
@@ -123,9 +123,9 @@ class FinalDeviceSide(DeviceSide):
         """Round each profile's W to int8, and send all that the fleet keeps through it."""
         statistics, samples, test = self.statistics, self._request.samples, self._request.test
         some = statistics.x[statistics.subset[:_CALIBRATION_SAMPLES]].cpu().numpy()
-        folded = self._folded()
+        folded, origin = self._folded(), statistics.origin.clamp(0, 255).double().cpu().numpy()
         senders = [
-            (_in_integers(floats, some), size.bits)
+            (_in_integers(floats, some, origin), size.bits)
             for floats, size in zip(folded, self._plan.sizes, strict=True)
         ]
         keys = sample_keys(fingerprints(self._raw.x))
@@ -161,10 +161,15 @@ def _z(floats: FloatProjection, x: NDArray[np.uint8]) -> NDArray[Any]:
     return np.asarray(np.concatenate([chunk @ floats.weights.T for chunk in chunks]) + floats.bias)
 
 
-def _in_integers(floats: FloatProjection, some: NDArray[np.uint8]) -> Projection | Identity:
+def _in_integers(
+    floats: FloatProjection, some: NDArray[np.uint8], origin: NDArray[Any]
+) -> Projection | Identity:
+    """Exact at the origin. For uncentred samples that is a blank one, and faint ones lie near."""
     if floats.weights is None or floats.bias is None:
         return Identity(len(floats.scale))
-    return quantise(floats.weights, floats.bias, some)
+    rounded = quantise(floats.weights, floats.bias, some)
+    bias = rounded.divisors * (floats.weights @ origin + floats.bias) - rounded.weights @ origin
+    return replace(rounded, bias=bias.round().astype(np.int32))
 
 
 def _before_rounding(

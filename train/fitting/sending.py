@@ -13,7 +13,7 @@ from train.payloads import Payloads, Role, kept_rows
 
 Sender = tuple[Projection | Identity, int]  # with its bits
 
-MOST_COPIES = 24  # augmented ones, of each sample
+MOST_COPIES = 64  # augmented ones, of each sample
 _CHUNK_VALUES = 1 << 22
 
 
