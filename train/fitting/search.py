@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 from torch import Tensor
-from tqdm import tqdm
 
 from fewbytes.preparation import Preparation
 from train.fitting.checkpoint import Checkpoint
@@ -23,7 +22,7 @@ from train.fitting.validation import (
     trial_losses,
 )
 from train.model.sizes import Choices, ProfileSize
-from train.progress import progress_bar
+from train.progress import Bar, progress_bar
 
 T = TypeVar("T")
 
@@ -48,6 +47,7 @@ _PHOTO: dict[str, Any] = {
 # only together there, which a search of one setting at a time would miss.
 _BEHIND_FRONT_ENDS = ({"whitening": 0.55, "noise": 0.5}, {"whitening": 1.0, "noise": 1.0})
 _MANY_SAMPLES = 2000  # from here on, half a fit is enough behind a front end
+_SAMPLES_A_WEIGHT = 10  # from here on, a W that a limit has pruned gains from a longer fit
 
 
 def search_plan(
@@ -66,14 +66,17 @@ def search_plan(
     title = f"searching for {samples.name}" if samples.name else "searching"
     with progress_bar(title, shown=progress and searches, unit=" trials") as bar:
         search = Search(samples, folds, settings, checkpoint, bar)
+        middle = trial_size(choices, samples.preparation, len(samples.classes))
         if recipe is None:
-            middle = trial_size(choices, samples.preparation, len(samples.classes))
             recipe = search.recipe(middle)
             if for_cnn:
                 recipe = search.cnn_recipe(recipe, middle)
         sizes: dict[str, ProfileSize] = {}
         for size in (search.size(recipe, own) for own in choices):
             sizes.setdefault(size.name, size)
+    is_starved = 0 < _SAMPLES_A_WEIGHT * middle.d * middle.kept <= samples.count
+    if is_starved and settings.recipe is None and recipe.length == 1:
+        recipe = replace(recipe, length=2.0)
     return samples.plan(recipe, list(sizes.values()))
 
 
@@ -84,7 +87,7 @@ class Search:
         folds: Sequence[Fold] | None,
         settings: Settings,
         checkpoint: Checkpoint,
-        bar: "tqdm[Any]",
+        bar: Bar,
     ) -> None:
         self.samples, self.settings, self.checkpoint, self.bar = samples, settings, checkpoint, bar
         m = samples.preparation.m
@@ -187,7 +190,9 @@ class Search:
         # them is a far surer guide to the direction than the first that happens to win.
         steps = [step for step in (1, -1) if 0 <= start + step < len(choices)]
         steps.sort(key=lambda step: float(losses(choices[start + step]).mean()))
-        size = _climb(choices, start, losses, EVIDENCE, steps[:1])
+        # Under a limit, coarser values also mean shorter rows, and that seldom pays.
+        evidence = EVIDENCE * (2 if choices[start].kept and steps[:1] == [-1] else 1)
+        size = _climb(choices, start, losses, evidence, steps[:1])
         return thinned(size, self.samples.preparation, self.samples.count, losses)
 
 
@@ -216,10 +221,6 @@ def trial_size(choices: Sequence[Choices], preparation: Preparation, classes: in
     projected = [own for own in choices if not own[0].is_raw]
     likely = sorted(_likely(own, preparation, classes) for own in projected) or choices[0]
     return likely[len(likely) // 2]
-
-
-def middle_size(choices: Sequence[Choices]) -> ProfileSize:
-    return trial_size(choices, Preparation.of_bytes((1,)), 0)
 
 
 def _likely(choices: Choices, preparation: Preparation, classes: int) -> ProfileSize:
