@@ -46,7 +46,7 @@ class Calibration:
         return np.where(np.isin(np.arange(classes), self.untaught), NEVER, 0).astype(np.float32)
 
     def scores(self, logits: Floats, distances: Floats | float = 0) -> Floats:
-        """The log odds of the nearest class against junk, less a penalty for the distance."""
+        """The largest logit, which training makes low for junk, less a penalty for the distance."""
         best = (logits + self.offsets(logits.shape[1])).max(axis=1)
         return np.asarray(best - self.distance_weight * distances)
 

@@ -70,7 +70,7 @@ class Prototypes(NamedTuple):
     """The centres of clusters of a profile's training payloads."""
 
     levels: NDArray[np.float32]  # [k, d]
-    radii: NDArray[np.float32]  # [k], squared: they make up for the lower logits of rare classes
+    radii: NDArray[np.float32]  # [k], squared: they make up for a class's being rare
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,7 @@ from train.payloads import Payloads, Role
 _CLUSTERED, _LEAST_FOR_A_PROTOTYPE = 128, 8  # payloads for each prototype; samples for each
 _REFERENCE_PAYLOADS = {False: 4096, True: 512}  # by whether the classifier is a CNN
 _LEAST_SPREAD = 0.02  # of the distances, relative to the features' variance
-_DISTANCE_SPREAD = 1.5  # in the score, relative to that of the largest logit
-_RARITY = 1.5  # 1 would undo a rare class's prior, and its few samples also cover it less well
+_REACH = 0.9  # the share of a rare class's payloads that its prototypes' radii are to cover
 _LEAST_RANK = 0.005
 _TAIL = 0.5  # the scale of the scores' lower tail, in standard deviations
 _TEMPERATURES = np.exp(np.linspace(-1.4, 1.8, 65))
@@ -74,18 +73,22 @@ def _with_prototypes(
     reference: NDArray[np.uint8],
     spread: float,
 ) -> Profile:
-    """spread is that of the largest logit over the reference payloads."""
+    """With the weight at which the reference's distances spread as widely as its logits do.
+
+    A rare class has lower logits and fewer prototypes. Its radii make up for both, or most of the
+    samples that are refused would be its own.
+    """
     centres = _centres(profile, pool, counts)
     levels = np.concatenate([*centres.values()])
     plain = replace(profile, prototypes=Prototypes(levels, np.zeros(len(levels), np.float32)))
     variance = (reference @ profile.transition_weight).var(axis=0).sum()
-    weight = (
-        _DISTANCE_SPREAD
-        * (spread + 1e-3)
-        / (plain.distances(reference).std() + _LEAST_SPREAD * variance + 1e-3)
-    )
-    rarity = np.log(counts.max() / counts[[*centres]]).repeat([*map(len, centres.values())])
-    prototypes = Prototypes(levels, (_RARITY * rarity / weight).astype(np.float32))
+    weight = (spread + 1e-3) / (plain.distances(reference).std() + _LEAST_SPREAD * variance + 1e-3)
+    radii = []
+    for label, own in centres.items():
+        share, some = counts[label] / counts.max(), pool.levels[pool.y == label][:_CLUSTERED]
+        reach = np.quantile(plain.distances(some), _REACH)
+        radii += [(1 - share) * reach - np.log(share) / weight] * len(own)
+    prototypes = Prototypes(levels, np.array(radii, np.float32))
     calibration = replace(profile.calibration, distance_weight=float(weight))
     return replace(profile, prototypes=prototypes, calibration=calibration)
 

@@ -34,8 +34,8 @@ class ServerSide:
     does, must be given its transitions, since those start from the samples. A classifier that
     is given is trained further.
 
-    Junk is one more class, whose logit is always 0. The largest logit is then the log odds against
-    junk, and the network needs no output for it.
+    Junk is one more class, whose logit is minus the mean of the others, so that the network needs
+    no output for it. The largest logit is then low both for junk and where no class stands out.
     """
 
     def __init__(
@@ -102,7 +102,8 @@ class ServerSide:
         smoothing = _LABEL_SMOOTHING * self._spec.takes_samples
         logits, weights = self.logits(features) + offsets, None
         if self._knows_junk:
-            logits, weights = nn.functional.pad(logits, (0, 1)), self._weights
+            logits = torch.cat([logits, -logits.mean(dim=1, keepdim=True)], dim=1)
+            weights = self._weights
         loss = nn.functional.cross_entropy(
             logits, y, weights, ignore_index=NO_CLASS, label_smoothing=smoothing
         )
