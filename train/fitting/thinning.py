@@ -11,7 +11,7 @@ from train.fitting.validation import STRONG_EVIDENCE, beats
 from train.model.sizes import ProfileSize, flash_bytes
 
 _OF_DENSE = 1 / 7  # which halves a Cortex-M4's work, since a sparse weight takes it longer
-_OF_LIMIT = 2 / 3  # which leaves room for the wider tables of the fastest kernels
+_OF_LIMIT = 5 / 8  # which leaves room for the wider tables of the fastest kernels
 _FEWEST_KEPT, _AMPLE_KEPT = 16, 64
 _WORTHWHILE = 0.8  # the most of a device's flash, front end and all, that a step may leave
 _LEAST_HELD = 300
