@@ -1,6 +1,7 @@
 """The little of the CUDA driver that the TensorRT back end needs."""
 
 import ctypes
+import gc
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -33,13 +34,13 @@ def _checked(result: tuple[Any, ...]) -> Any:
 
 
 class Stream:
-    """A stream on the first visible GPU. Its buffers and graphs are freed with it."""
+    """A stream on the first visible GPU. What it makes or keeps is freed with it, last first."""
 
     def __init__(self) -> None:
         self._driver = driver = _driver()
         _checked(driver.cuInit(0))
         self._cleanup = ExitStack()
-        weakref.finalize(self, self._cleanup.close).atexit = False
+        weakref.finalize(self, self._cleanup.close)  # or at exit, while the driver still runs
         # TensorRT shares the primary context, which is kept for the life of the process.
         self._context = _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(0))))
         self._enter_context()
@@ -57,14 +58,25 @@ class Stream:
         self._cleanup.callback(self._driver.cuCtxSetCurrent, self._context)
         return resource
 
+    def keep(self, thing: Any) -> Any:
+        """Be the only holder of another library's object, until all that came later is freed."""
+        self._own((0, [thing]), list.clear)
+        return thing
+
+    def reserve(self, size_bytes: int) -> int:
+        """The address of room on the GPU."""
+        driver = self._driver
+        return int(self._own(driver.cuMemAlloc(max(1, size_bytes)), driver.cuMemFree))
+
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> tuple[NDArray[Any], int]:
-        """Zeros in pinned memory, valid while this stream lives, and as much room on the GPU."""
+        """Zeros in pinned memory, and as much room on the GPU."""
         driver, zeros = self._driver, np.zeros(shape, dtype)
         host = self._own(driver.cuMemAllocHost(zeros.nbytes), driver.cuMemFreeHost)
         memory = (ctypes.c_uint8 * zeros.nbytes).from_address(int(host))
+        vars(memory)["stream"] = self  # so that no view outlives the memory
         pinned = np.ctypeslib.as_array(memory).view(dtype).reshape(shape)
         pinned[:] = zeros
-        return pinned, int(self._own(driver.cuMemAlloc(zeros.nbytes), driver.cuMemFree))
+        return pinned, self.reserve(zeros.nbytes)
 
     def upload(self, host: NDArray[Any], device: int) -> None:
         copy = self._driver.cuMemcpyHtoDAsync
@@ -81,11 +93,15 @@ class Stream:
         _checked(driver.cuStreamSynchronize(self._stream))
         # Other threads may go on serving an older model meanwhile.
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        _checked(driver.cuStreamBeginCapture(self._stream, mode))
-        try:
-            enqueue()
-        finally:
-            graph = self._own(driver.cuStreamEndCapture(self._stream), driver.cuGraphDestroy)
+        with ExitStack() as restore:
+            if gc.isenabled():  # freeing an older model on this thread would spoil the capture
+                gc.disable()
+                restore.callback(gc.enable)
+            _checked(driver.cuStreamBeginCapture(self._stream, mode))
+            try:
+                enqueue()
+            finally:
+                graph = self._own(driver.cuStreamEndCapture(self._stream), driver.cuGraphDestroy)
         return self._own(driver.cuGraphInstantiate(graph, 0), driver.cuGraphExecDestroy)
 
     def launch(self, graph: Any) -> None:

@@ -56,14 +56,27 @@ def test_each_batch_takes_one_graph_launch(folder, gpu, backend):
         assert gpu.driver.launches - before == 1 + (samples > model.max_batch)
 
 
-def test_a_dropped_model_frees_all_that_it_took(folder, gpu):
+def test_contexts_share_memory_and_each_thing_is_freed_before_what_it_needs(folder, gpu):
     model = load_model(folder)
-    assert model.backend.name == "tensorrt"
-    assert gpu.driver.live
+    (shared,), labels, graphs = gpu.activations, model.backend.label[:1], len(engines.BUCKETS)
     del model
-    gpu.driver.graphs.clear()
-    gc.collect()
+    assert not gpu.driver.freed  # while a view of a pinned buffer lives
+    del labels
     assert not gpu.driver.live
+    assert ["shared" if at == shared else name for name, at in gpu.driver.freed] == [
+        *["cuGraphExecDestroy", "cuGraphDestroy", "Context"] * graphs,
+        *["Config", "shared"],
+        *["cuMemFree", "cuMemFreeHost"] * 4,
+        *["Engine", "Runtime", "cuStreamDestroy"],
+    ]
+    assert gc.isenabled()
+
+
+def test_tensorrt_10_0_shares_memory_by_its_older_names(folder, gpu, monkeypatch):
+    monkeypatch.delattr(simulated_gpu.Engine, "device_memory_size_v2")
+    monkeypatch.delattr(simulated_gpu.Context, "set_device_memory")
+    monkeypatch.setattr(simulated_gpu.Engine, "device_memory_size", 0, raising=False)
+    assert load_model(folder, "tensorrt") and len(gpu.activations) == 1
 
 
 def test_an_engine_is_rebuilt_only_on_a_mismatch(folder, gpu, monkeypatch):
