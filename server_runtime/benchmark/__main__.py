@@ -1,5 +1,6 @@
 """Time a server export: batch sizes on each back end, then a real server under load.
 
+On a GPU, PyTorch is timed beside TensorRT if it is installed.
 Every answer is checked, and the exit status is 1 if one is wrong or lost.
 """
 
@@ -13,11 +14,10 @@ from typing import Any
 import uvloop
 
 from fewbytes.cli import Parser, note, print_next, run, table
-from fewbytes.errors import UserError
 from server_runtime.backends import PRECISIONS
 from server_runtime.benchmark.load import drive, exchanges, staggered
-from server_runtime.benchmark.sweep import BatchResult, measure_batch
-from server_runtime.model import Model, load_model
+from server_runtime.benchmark.sweep import BatchResult, batch_table, measure_batch, models_to_time
+from server_runtime.model import Model
 from server_runtime.process import server_process
 from server_runtime.settings import DEFAULT_MODEL
 
@@ -103,16 +103,8 @@ def server_loads(
         yield load(connections, rate or max(1, round(closed["requests_per_s"] / 2)))
 
 
-def _print_tables(results: list[BatchResult], loads: list[dict[str, Any]]) -> None:
+def load_table(loads: list[dict[str, Any]]) -> str:
     rows: list[tuple[object, ...]] = [
-        ("back end", "batch", "samples/s", "p50 ms", "p99 ms", "PyTorch's labels", "logit error")
-    ]
-    for r in results:
-        times = f"{r.latency_ms.p50:.3f}", f"{r.latency_ms.p99:.3f}"
-        agreement = f"{r.agreement_percent:.1f}%", f"{r.logit_error:.1e}"
-        rows.append((r.backend, r.batch, f"{r.samples_per_s:,.0f}", *times, *agreement))
-    print(table(rows))
-    rows = [
         ("server on", "connections", "offered/s", "requests/s", "p50 ms", "p99 ms", "wrong", "lost")
     ]
     for load in loads:
@@ -120,19 +112,7 @@ def _print_tables(results: list[BatchResult], loads: list[dict[str, Any]]) -> No
         rates = load["connections"], offered, f"{load['requests_per_s']:,.0f}"
         latency = (f"{ms:.3f}" if ms else "-" for ms in load["latency_ms"].values())
         rows.append((load["backend"], *rates, *latency, load["wrong"], load["lost"]))
-    if loads:
-        print(f"\n{table(rows)}")
-
-
-def _models(folder: Path, backend: str | None) -> list[Model]:
-    """On the back end that is named, or else on each one that this machine can run."""
-    models = [load_model(folder, backend or "onnxruntime")]
-    for name in () if backend else [name for name in PRECISIONS if name != "onnxruntime"]:
-        try:
-            models.append(load_model(folder, name))
-        except UserError as error:
-            note(f"{name} is left out. {error}")
-    return models
+    return table(rows)
 
 
 def main() -> int:
@@ -141,17 +121,17 @@ def main() -> int:
     folder, seconds = arguments.model, arguments.seconds
     results: list[BatchResult] = []
     loads: list[dict[str, Any]] = []
-    for model in _models(folder, arguments.backend):
+    for model in models_to_time(folder, arguments.backend):
         note(f"Sweeping batch sizes on {model.backend.name}.")
         results += (measure_batch(model, batch, seconds / 5) for batch in arguments.batch)
-        if not arguments.no_server:
+        if model.backend.name in PRECISIONS and not arguments.no_server:
             note(f"Loading a server on {model.backend.name}.")
             loads += server_loads(folder, model, arguments.connections, seconds, arguments.rate)
 
     if arguments.json:
         print(json.dumps({"results": list(map(asdict, results)), "loads": loads}))
     else:
-        _print_tables(results, loads)
+        print(batch_table(results) + (f"\n\n{load_table(loads)}" if loads else ""))
     if not all(r.is_right for r in results) or any(load["wrong"] + load["lost"] for load in loads):
         note("Some answers were wrong, refused or lost.")
         return 1

@@ -1,15 +1,20 @@
 """How fast a loaded model turns payloads into answers, and whether they are PyTorch's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 
-from fewbytes.server_model import TOLERANCE, logit_error
+from fewbytes import engines
+from fewbytes.cli import note, table
+from fewbytes.errors import UserError
+from fewbytes.server_model import TOLERANCE, load_server_model, logit_error
 from server_runtime.backends import PRECISIONS
-from server_runtime.model import Groups, Model
+from server_runtime.model import Groups, Model, load_model
 
+RIVALS = {"pytorch": "fp32", "pytorch-fp16": "fp16"}  # timed beside TensorRT, and never served
 _WARM_UP_SHARE = 0.2
 _LEAST_CALLS = 3
 
@@ -31,7 +36,35 @@ class BatchResult:
 
     @property
     def is_right(self) -> bool:
-        return self.logit_error <= TOLERANCE[PRECISIONS[self.backend]]
+        return self.logit_error <= TOLERANCE[(PRECISIONS | RIVALS)[self.backend]]
+
+
+def load_rival(folder: Path, name: str) -> Model:
+    """The export on PyTorch, on the GPU that TensorRT would take."""
+    if not engines.find_gpu():
+        raise UserError("This machine shows no NVIDIA GPU.")
+    try:
+        from server_runtime.benchmark.pytorch import PyTorchBackend
+    except ModuleNotFoundError as error:
+        raise UserError(f"It needs the package {error.name}.") from None
+    stored = load_server_model(folder, RIVALS[name])
+    graph = stored.graphs[RIVALS[name]]
+    return Model(stored, PyTorchBackend(name, graph, stored.width, len(stored.classes)))
+
+
+def models_to_time(folder: Path, backend: str | None) -> list[Model]:
+    """On the back end that is named, with its rival, or else on all that this machine can run."""
+    first = backend or "onnxruntime"
+    others = [name for name in PRECISIONS | RIVALS if name != first]
+    if backend:
+        others = [name for name in RIVALS if name == backend.replace("tensorrt", "pytorch")]
+    models = [load_model(folder, first)]
+    for name in others:
+        try:
+            models.append((load_rival if name in RIVALS else load_model)(folder, name))
+        except UserError as error:
+            note(f"{name} is left out. {error}")
+    return models
 
 
 def _time_calls(call: Callable[[int], object], seconds: float) -> list[float]:
@@ -75,3 +108,14 @@ def measure_batch(model: Model, batch: int, seconds: float) -> BatchResult:
         100 * float(np.mean(labels == reference.argmax(axis=1))),
         logit_error(np.concatenate([model.logits(groups) for groups in batches]), reference),
     )
+
+
+def batch_table(results: Sequence[BatchResult]) -> str:
+    rows: list[tuple[object, ...]] = [
+        ("back end", "batch", "samples/s", "p50 ms", "p99 ms", "PyTorch's labels", "logit error")
+    ]
+    for r in results:
+        times = f"{r.latency_ms.p50:.3f}", f"{r.latency_ms.p99:.3f}"
+        agreement = f"{r.agreement_percent:.1f}%", f"{r.logit_error:.1e}"
+        rows.append((r.backend, r.batch, f"{r.samples_per_s:,.0f}", *times, *agreement))
+    return table(rows)
