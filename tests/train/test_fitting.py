@@ -117,7 +117,9 @@ def test_rare_classes_are_not_ignored(rng):
     fleet = quick(rng.normal(size=(len(y), 10)) + 7 * np.eye(10)[y], y, d=3)
     rare = fleet.test.take(fleet.test.y > 0)
     assert fleet.classes == ("0", "1", "2", "3")
-    assert np.mean(fleet.predict(rare.x) == rare.y.astype(str)) > 0.9
+    assert np.mean(fleet.predict(rare.x, nearest=True) == rare.y.astype(str)) > 0.9
+    fresh = rng.normal(size=(400, 10)) + 7 * np.eye(10)[np.repeat([1, 2], 200)]
+    assert np.mean(fleet.predict(fresh) == "?") < 0.2
 
 
 @pytest.mark.parametrize("count", [2, 5, 23])

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fewbytes.encoder import RAW
 from train.fitting.calibrating import Early, class_counts
 from train.fitting.held_back import steps_before_joining
 from train.fitting.loop import train_step
@@ -25,9 +26,10 @@ from train.payloads import NO_CLASS, Role
 from train.progress import progress_bar
 from train.relearn.lessons import Lesson
 
-_SHARE = {False: 0.3, True: 0.2}  # of a first fit's steps, by whether the classifier is a CNN
+_SHARE = {False: 0.35, True: 0.2}  # of a first fit's steps, by whether the classifier is a CNN
 _RATE = 0.5  # relative to a first fit's
 _LEAST_STEPS = 200
+_JITTER = 0.45  # at most, relative to a payload's values: the stored ones are too few without it
 
 
 class _PayloadSide:
@@ -82,6 +84,9 @@ class _PayloadSide:
         y[last] = np.where(y[last] == y[other], y[last], NO_CLASS)
         levels[other], y[other] = rng.choice(self._junk, count), NO_CLASS
         values: Tensor = torch.from_numpy(levels * self.scale + self.offset).to(best_device())
+        if self._profile.name != RAW:
+            sizes = values.square().mean(dim=1, keepdim=True).sqrt()
+            values += _JITTER * sizes * torch.rand_like(sizes) * torch.randn_like(values)
         return [values], torch.from_numpy(y).to(values.device)
 
     def update(self, step: int) -> None:
