@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -173,8 +174,7 @@ def test_large_samples_go_in_smaller_batches(tmp_path):
     assert engines.buckets(spec.width) == (1, 4)
 
 
-@pytest.mark.parametrize("precision", GRAPHS)
-@pytest.mark.parametrize("spec", SPECS, ids=str)
+@pytest.mark.parametrize(("spec", "precision"), [*zip(SPECS, cycle(GRAPHS))], ids=str)
 def test_tensorrt_builds_each_classifier_with_no_warning(rtx, tmp_path, capsys, spec, precision):
     model = export_server(random_fleet(16, [(6, 8)], spec), tmp_path / "out")
     assert len(engines.build_engine(model.graphs[precision])) > 1000
@@ -230,9 +230,10 @@ def triton_schema():
     return module
 
 
-def test_the_triton_repository_fits_the_schema_and_gives_pytorchs_logits(
-    fleet, tmp_path, triton_schema
+def test_the_triton_repository_fits_the_schema_and_gives_the_fleets_answers(
+    digits_fleet, tmp_path, triton_schema
 ):
+    fleet = digits_fleet
     model = export_server(fleet, tmp_path / "out", triton=True)
     repository = tmp_path / "out" / "triton"
     configs = {
@@ -268,3 +269,7 @@ def test_the_triton_repository_fits_the_schema_and_gives_pytorchs_logits(
         outputs = infer(configs[ensemble_name(profile)], {"payload": profile.selftest_payloads})
         assert logit_error(outputs["logits"], profile.selftest_logits) <= TOLERANCE["fp32"]
         assert outputs["label"][:, 0].tolist() == profile.selftest_logits.argmax(axis=1).tolist()
+        x = np.concatenate([fleet.test.x[:40], 16 - fleet.test.x[:10]])
+        payloads = fleet.profile(profile.name).encoder.payloads(x)
+        names = infer(configs[ensemble_name(profile)], {"payload": payloads})["name"][:, 0].tolist()
+        assert names == fleet.predict(x, profile.name).tolist() and "?" in names

@@ -8,6 +8,7 @@ import pytest
 
 from export.server import export_server
 from fewbytes import packing
+from fewbytes.calibration import NEVER
 from fewbytes.server_model import TOLERANCE, logit_error
 from server_runtime.backends import PRECISIONS, has_tensorrt
 from server_runtime.backends.onnx import OnnxBackend
@@ -45,33 +46,49 @@ def on_onnxruntime(stored, graph):
 
 
 def mixed_batch(fleet, model, samples):
-    """Random payloads in short runs of each profile in turn, and PyTorch's logits for them."""
-    rng, groups, logits = np.random.default_rng(samples), [], []
-    while left := samples - sum(map(len, logits)):
-        profile = model.profiles[len(groups) % len(model.profiles)]
+    """Short runs of each profile in turn. Half of the levels are random, and half its own."""
+    rng, runs = np.random.default_rng(samples), []
+    while left := samples - sum(len(levels) for _, levels in runs):
+        profile = model.profiles[len(runs) % len(model.profiles)]
         run = min(left, rng.integers(1, 2 + samples // 16))
-        z = rng.integers(0, 256, (run, profile.d), dtype=np.uint8)
-        groups.append((profile, packing.pack(z, profile.bits).tobytes()))
-        logits.append(fleet.logits(fleet.profile(profile.name), z >> (8 - profile.bits)))
-    return groups, np.concatenate(logits)
+        levels = rng.integers(0, 2**profile.bits, (run, profile.d), dtype=np.uint8)
+        if own := fleet.profile(profile.name).payloads:
+            levels[::2] = rng.choice(own.levels, len(levels[::2]))
+        runs.append((profile, levels))
+    return runs
 
 
-def assert_parity(model, groups, reference, tolerance):
+def assert_parity(fleet, model, runs, tolerance):
+    groups = [(p, packing.pack(z << np.uint8(8 - p.bits), p.bits).tobytes()) for p, z in runs]
+    parts = []
+    for served, levels in runs:
+        profile = fleet.profile(served.name)
+        own, logits, distances = (
+            profile.calibration,
+            fleet.logits(profile, levels),
+            profile.distances(levels),
+        )
+        never_unknown = dataclasses.replace(own, threshold=NEVER).answers(logits).confidence
+        margins = own.scores(logits, distances) - own.threshold
+        parts.append((logits, logits + own.offsets(logits.shape[1]), never_unknown, margins))
+    reference, taught, confidence, margins = map(np.concatenate, zip(*parts, strict=True))
     assert logit_error(model.logits(groups), reference) <= tolerance
     answers, slack = model.classify(groups), 2 * tolerance * max(1, np.abs(reference).max())
-    best = reference.max(axis=1)
     assert len(answers) == len(reference)
     # A label may differ only where PyTorch's two best logits are within the tolerance.
-    assert (best - reference[np.arange(len(answers)), answers["label"]]).max() <= slack
-    confidence = 1 / np.exp(reference - best[:, None]).sum(axis=1)
-    assert np.abs(answers["confidence"] / 255 - confidence).max() <= 0.5 / 255 + slack / 4
+    assert (taught.max(axis=1) - taught[np.arange(len(answers)), answers["label"]]).max() <= slack
+    is_known = answers["confidence"] > 0
+    assert np.where(is_known, margins, -margins).min() >= -slack
+    gaps = np.abs(answers["confidence"] / 255 - confidence)[is_known]
+    sharpness = max(1 / profile.calibration.temperature for profile in model.profiles)
+    assert gaps.max(initial=0) <= 0.5 / 255 + sharpness * slack / 4
 
 
 @pytest.mark.parametrize("size", ["1", "3", "maximum", "one more"])
 def test_mixed_profiles_agree_with_pytorch(parity_fleet, served, size):
     model, tolerance = served
     samples = {"maximum": model.max_batch, "one more": model.max_batch + 1}.get(size) or int(size)
-    assert_parity(model, *mixed_batch(parity_fleet, model, samples), tolerance)
+    assert_parity(parity_fleet, model, mixed_batch(parity_fleet, model, samples), tolerance)
 
 
 def test_the_test_part_agrees_with_pytorch(parity_fleet, served):
@@ -81,9 +98,7 @@ def test_the_test_part_agrees_with_pytorch(parity_fleet, served):
         pytest.skip("this fleet has no test part")
     for profile in (p for p in model.profiles if p.name in tests):
         trained, samples = parity_fleet.profile(profile.name), tests[profile.name].x[:2000]
-        groups = [(profile, trained.encoder.payloads(samples).tobytes())]
-        reference = parity_fleet.logits(trained, trained.encoder.levels(samples))
-        assert_parity(model, groups, reference, tolerance)
+        assert_parity(parity_fleet, model, [(profile, trained.encoder.levels(samples))], tolerance)
 
 
 def test_the_selftest_passes(served):
@@ -100,7 +115,7 @@ def test_one_corrupted_weight_fails_the_comparison(parity_fleet, export):
     matrix.CopyFrom(onnx.numpy_helper.from_array(weights, matrix.name))
     model = on_onnxruntime(stored, graph.SerializeToString())
     with pytest.raises(AssertionError):
-        assert_parity(model, *mixed_batch(parity_fleet, model, 64), TOLERANCE["fp32"])
+        assert_parity(parity_fleet, model, mixed_batch(parity_fleet, model, 64), TOLERANCE["fp32"])
     assert not model.passes_selftest(TOLERANCE["fp32"])
 
 

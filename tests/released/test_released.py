@@ -10,13 +10,16 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from edge_runtime.projector import load_projector
 from export.device import export_device
 from export.server import export_server
+from fewbytes.errors import UserError
+from server_runtime.model import load_model
 from server_runtime.process import server_process
-from train import load_fleet
+from train import load_fleet, relearn_fleet, undo_relearning
 
 ARCHIVES = {"format-1.tar.xz": "65cb3aa"}
 FLEETS = ("plain", "spectrum", "cnn", "devices")
@@ -82,6 +85,32 @@ def test_a_new_device_export_replaces_the_stored_one_and_works_with_the_stored_s
         for profile, answers in answers_of(stored, name).items():
             export_device(fleet, profile, device := folder / "device" / profile)
             assert_as_recorded(edge(device, server.url, stored / answers["input"]), answers)
+
+
+@pytest.mark.parametrize("name", ["plain", "cnn", "devices"])
+def test_relearning_keeps_the_tags_and_can_be_undone(stored, name, tmp_path):
+    folder = shutil.copytree(stored / name, tmp_path / name)
+    old, recorded = load_fleet(folder), answers_of(stored, name)
+    with pytest.raises(UserError, match="give its training data this once"):
+        relearn_fleet(folder)
+    data = {}
+    for profile in old.profiles:  # the archive has no training data, so this stands in for it
+        test = old.test_of(profile)
+        x = np.tile(test.x.T, 3).T
+        x = x + (x.std(axis=0) / 8 * np.random.default_rng(0).normal(size=x.shape))
+        data[profile.name] = x, np.take(old.classes, np.tile(test.y, 3))
+    given = {"devices": data} if name == "devices" else {"data": data[old.profiles[0].name]}
+    new = relearn_fleet(folder, **given).fleet
+    assert new.knows_junk and not old.knows_junk
+    export_server(new, folder / "server")
+    assert load_model(folder / "server", "onnxruntime").classifier_id == new.classifier_id
+    for profile, answers in zip(new.profiles, recorded.values(), strict=True):
+        assert profile.encoder.tag == answers["tag"]
+        assert profile.flashed_metrics == old.profile(profile.name).metrics
+    undone = undo_relearning(folder)
+    for profile, answers in zip(undone.profiles, recorded.values(), strict=True):
+        x = undone.test_of(profile).x
+        assert undone.predict(x, profile.name).tolist() == answers["test_labels"]
 
 
 def test_a_spool_is_sent_whole_and_once(stored, tmp_path):

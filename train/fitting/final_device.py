@@ -13,7 +13,7 @@ from train.data.copies import fingerprints
 from train.fitting import reconstruction
 from train.fitting.device_side import DeviceSide
 from train.fitting.held_back import held_back, steps_before_joining
-from train.fitting.made_up import made_up_junk, with_junk
+from train.fitting.made_up import made_up_junk, quietened, with_junk
 from train.fitting.request import Request
 from train.fitting.schedule import Schedule
 from train.fitting.sending import sent, training_payloads
@@ -25,7 +25,6 @@ from train.payloads import NO_CLASS, Payloads, Role, sample_keys
 
 _CALIBRATION_SAMPLES = 512
 _CHUNK_VALUES = 1 << 22
-_LOUDEST_JUNK = 1.5  # relative to the samples
 _LEAST_HELD, _MOST_HELD = 8, 4096  # fewer tell nothing; of more, only so many are scored
 _DRAWS_FOR_A_PAYLOAD, _MOST_AUGMENTED, _AUGMENTED_VALUES = 8, 1 << 16, 1 << 26
 
@@ -73,9 +72,8 @@ class FinalDeviceSide(DeviceSide):
         self._validation_levels: list[Tensor] = []
         self._junk = made_up_junk(self._raw.x, plan.preparation, statistics, seed)
         self._junk_values = statistics.standardise(torch.tensor(self._junk).to(statistics.x.device))
-        if in_epochs:  # for a CNN, whose batch norm one loud row would upset
-            rms = self._junk_values.square().mean(dim=1, keepdim=True).sqrt()
-            self._junk_values /= (rms / _LOUDEST_JUNK).clamp(min=1)
+        if in_epochs:
+            self._junk_values = quietened(self._junk_values)
 
         is_learned = self.projections.rows.requires_grad
         self._decoders = nn.ModuleDict()  # by the number of the profile

@@ -15,6 +15,7 @@ from train.payloads import NO_CLASS
 _KINDS = ("stuck", "noise", "hum", *SCALED_KINDS)
 _OF_A_KIND, _LEAST_OF_A_KIND, _RAW_VALUES = 512, 16, 1 << 21
 _ALIKE = 0.8  # the cosine above which a spoilt sample still shows its class
+_LOUDEST = 1.5  # relative to the samples
 ROWS_FOR_EACH = 32  # of a batch, for one made-up row and one blend
 
 
@@ -37,6 +38,11 @@ def made_up_junk(
         cosines = nn.functional.cosine_similarity(standardised(junk[kind]), standardised(x))
         junk[kind] = junk[kind][(cosines < _ALIKE).cpu().numpy()]
     return np.concatenate([*junk.values()])
+
+
+def quietened(rows: Tensor) -> Tensor:
+    """Standardised rows for a CNN, whose batch norm a single loud one would upset."""
+    return rows / (rows.square().mean(dim=1, keepdim=True).sqrt() / _LOUDEST).clamp(min=1)
 
 
 def with_junk(x: Tensor, y: Tensor, junk: Tensor, amplitudes: Tensor) -> tuple[Tensor, Tensor, int]:

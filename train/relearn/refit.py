@@ -11,7 +11,7 @@ from fewbytes.encoder import RAW
 from train.fitting.calibrating import Early, class_counts
 from train.fitting.held_back import steps_before_joining
 from train.fitting.loop import train_step
-from train.fitting.made_up import ROWS_FOR_EACH
+from train.fitting.made_up import ROWS_FOR_EACH, quietened
 from train.fitting.profiles import with_classifier
 from train.fitting.recipe import EFFORTS, Recipe
 from train.fitting.schedule import Schedule, cnn_draws, cnn_schedule, mlp_schedule
@@ -84,6 +84,8 @@ class _PayloadSide:
         y[last] = np.where(y[last] == y[other], y[last], NO_CLASS)
         levels[other], y[other] = rng.choice(self._junk, count), NO_CLASS
         values: Tensor = torch.from_numpy(levels * self.scale + self.offset).to(best_device())
+        if self._profile.transition_weight.ndim == 1:  # a CNN's raw profile
+            values[other] = quietened(values[other])
         if self._profile.name != RAW:
             sizes = values.square().mean(dim=1, keepdim=True).sqrt()
             values += _JITTER * sizes * torch.rand_like(sizes) * torch.randn_like(values)

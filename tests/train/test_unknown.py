@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fewbytes.errors import UserError
+from train import from_arrays, payloads
+from train.junk import SCALED_KINDS, junk_samples
+
+
+def test_few_good_samples_are_unknown_and_the_confidence_is_calibrated(digits_fleet):
+    for profile in digits_fleet.profiles:
+        answers = digits_fleet.answers(profile, profile.encoder.levels(digits_fleet.test.x))
+        assert profile.metrics.unknown_percent == pytest.approx(100 * answers.is_unknown.mean())
+        assert 0 < profile.metrics.unknown_percent < 5
+        is_known, is_right = ~answers.is_unknown, answers.nearest == digits_fleet.test.y
+        assert abs(answers.confidence[is_known].mean() - is_right[is_known].mean()) < 0.025
+
+
+def test_junk_is_unknown_even_of_kinds_that_training_never_made_up(digits_fleet):
+    for kind, x in junk_samples(digits_fleet.test.x, digits_fleet.preparation, seed=9).items():
+        labels = digits_fleet.predict(x, "d16b3")
+        is_still_right = (labels == digits_fleet.test.y.astype(str)) & (kind in SCALED_KINDS)
+        assert np.mean((labels == "?") | is_still_right) > 0.9, kind
+
+
+def test_a_class_cannot_be_named_as_unknown_input_is():
+    with pytest.raises(UserError, match=r"cannot be named \?"):
+        from_arrays(np.eye(4), ["a", "?", "a", "?"])
+
+
+@given(st.lists(st.integers(0, 60), min_size=1, max_size=6))
+def test_only_the_commonest_classes_lose_payloads_to_the_limit(counts):
+    y, most = np.repeat(np.arange(len(counts)), counts), 64
+    kept = np.bincount(y[payloads.kept_rows(y, (1 << 27) // most)], minlength=len(counts))
+    assert min(len(y), most - len(counts)) <= kept.sum() <= most
+    assert kept.tolist() == np.minimum(counts, kept.max()).tolist()
