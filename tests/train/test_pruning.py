@@ -117,4 +117,6 @@ def test_a_budget_is_pruned_as_far_as_validation_allows(shape, kept, held, harm,
     preparation = Preparation.of_bytes(shape).settled(np.zeros((1, *shape), np.uint8))
     budget, given = (ProfileSize(48, 1, kept=kept, may_thin=each) for each in (True, False))
     assert thinned(budget, preparation, 2000, losses).kept == expected
+    if expected == 148 and shape == (32, 32):  # more samples can use more weights
+        assert [thinned(budget, preparation, n, losses).kept for n in (4800, 9000)] == [200, 0]
     assert thinned(given, preparation, 2000, losses).kept == kept
