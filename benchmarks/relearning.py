@@ -101,7 +101,10 @@ def relearned_figures(fleet: Fleet, old: Dataset, new: Dataset, seed: int, fit_s
             ways | {"logged payloads": write_logs(fleet, new, Path(scratch))}
         ).items():
             started = time.process_time()
-            later = relearn(fleet, seed=seed, **given).fleet
+            done = relearn(fleet, seed=seed, force=True, **given)
+            later = done.fleet
+            if done.changes[0].is_worse:
+                cli.note(f"  Without --force, the classifier from {way} would have been refused.")
             share = (time.process_time() - started) / fit_s
             wrong, unknown = [], []
             for data in (old, new):

@@ -26,7 +26,7 @@ from train.payloads import NO_CLASS, Role
 from train.progress import progress_bar
 from train.relearn.lessons import Lesson
 
-_SHARE = {False: 0.35, True: 0.2}  # of a first fit's steps, by whether the classifier is a CNN
+_SHARE = {False: 0.3, True: 0.2}  # of a first fit's steps, by whether the classifier is a CNN
 _RATE = 0.5  # relative to a first fit's
 _LEAST_STEPS = 200
 _JITTER = 0.45  # at most, relative to a payload's values: the stored ones are too few without it

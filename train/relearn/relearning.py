@@ -14,6 +14,7 @@ from train.fitting.calibrating import calibrated
 from train.fitting.recipe import Settings
 from train.fleet import Fleet, Metrics, Profile
 from train.payloads import Role
+from train.relearn.balance import balanced
 from train.relearn.changes import Change, change
 from train.relearn.course import Course
 from train.relearn.history import save_relearned
@@ -112,6 +113,7 @@ def _taught(old: Fleet, course: Course, settings: Settings, progress: bool) -> R
     spec = replace(old.spec, classes=len(course.classes))
     new = Fleet(course.classes, old.preparation, spec, {}, (), course.tests[None], training)
     new, earlies = refit(old, new, lessons, settings.effort, settings.seed, progress)
+    new, earlies = balanced(new, earlies, lessons)
     profiles, changes = [], []
     for profile, lesson, early in zip(new.profiles, lessons, earlies, strict=True):
         before, payloads = lesson.profile, lesson.payloads
