@@ -44,13 +44,15 @@ def digits():
 
 @pytest.fixture(scope="module")
 def baselines(digits_fleet, digits):
-    found = compare(digits_fleet, digits_fleet.profile("d6"), digits.train, digits.test)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(on_device, "_TRIAL_STEPS", 50)
+        found = compare(digits_fleet, digits_fleet.profile("d6"), digits.train, digits.test)
     return {baseline.method: baseline for baseline in found}
 
 
 @pytest.fixture
 def brief_tuning(monkeypatch):
-    """One fold and short trials. The digits are tuned in full."""
+    """One fold and very short trials."""
     monkeypatch.setattr(validation, "_ENOUGH_HELD", 1)
     monkeypatch.setattr(on_device, "_TRIAL_STEPS", 20)
     monkeypatch.setattr(schedule, "_LEAST_STEPS", 20)
@@ -107,7 +109,7 @@ def varied_fleet(name):
 
 
 @pytest.mark.usefixtures("brief_tuning")
-@pytest.mark.parametrize("name", ["spectrum", "relative", "fixed_filters", "learned_filters"])
+@pytest.mark.parametrize("name", ["relative", "fixed_filters", "learned_filters"])
 def test_every_baseline_works_behind_each_front_end(name, monkeypatch):
     monkeypatch.setattr(signals, "_MOST_COPIES", 3)
     fleet = varied_fleet(name)

@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from export.device import export_device
 from fewbytes import sparse
 from fewbytes.preparation import Preparation
+from tests.train.test_baselines import hums
 from tests.train.test_fitting import assert_same
 from train import Architecture, Recipe, fit, load_dataset
+from train.data.datasets import Dataset
 from train.fitting.pruning import due
 from train.fitting.server_side import ServerSide
 from train.fitting.thinning import thinned
@@ -94,6 +96,14 @@ def test_fixed_projections_and_cnns_keep_to_the_flash(digits, choice):
     profile = fit(digits, 12, max_flash=450, **BRIEF | {"epochs": 5}, **choice).profile()
     assert sparse.flash_bytes(profile.encoder.projection.weights) <= 450
     assert profile.metrics.error_percent < 15
+
+
+def test_the_limit_covers_a_front_end_too():
+    data = Dataset(hums(40, 0), hums(20, 1), ("slow", "quick"))
+    profile = fit(data, 8, spectrum=True, max_flash=450, **BRIEF | {"epochs": 60}).profile()
+    own = sparse.flash_bytes(profile.encoder.projection.weights)
+    assert own + profile.encoder.preparation.flash_bytes <= 450 < 8 * profile.encoder.preparation.m
+    assert profile.metrics.error_percent <= 10
 
 
 @pytest.mark.parametrize(
