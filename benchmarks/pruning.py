@@ -36,7 +36,7 @@ _CORES = {"m4": "cortex-m4", "m0": "cortex-m0"}
 def _fleet(row: Row, seed: int, root: Path, folder: Path) -> Fleet:
     if folder.exists():
         return load_fleet(folder)
-    sizes = {"payload_bytes": row.payload_bytes, "max_flash": row.max_flash}
+    sizes: dict[str, Any] = {"payload_bytes": row.payload_bytes, "max_flash": row.max_flash}
     return create_fleet(folder, LOADERS[row.data](root, seed), seed=seed, progress=True, **sizes)
 
 

@@ -123,8 +123,16 @@ def score(
         wrong = int(np.sum(answers.labels != test.y))
         beside = None if method in WHOLE_SAMPLE else profile.name
         errors = wrong, len(test), 100 * wrong / len(test)
-        costs = answers.flash_bytes, answers.multiply_adds, answers.note, answers.instructions
-        baseline = Baseline(method, beside, answers.payload_bytes, *errors, *costs)
+        costs = answers.flash_bytes, answers.multiply_adds
+        baseline = Baseline(
+            method,
+            beside,
+            answers.payload_bytes,
+            *errors,
+            *costs,
+            answers.note,
+            answers.instructions,
+        )
         baselines.append(baseline)
     return baselines
 

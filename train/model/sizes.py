@@ -73,7 +73,7 @@ def _fill(budget: int, widths: Sequence[int], most: int) -> Choices:
 
 def renamed(choices: Choices, taken: Container[str]) -> Choices:
     """A profile is named by its size, so a byte budget gives up values to get a name of its own."""
-    free = []
+    free: list[ProfileSize] = []
     for size in choices:
         counts = range(size.d, 0, -1) if size.may_thin else [size.d]
         options = (replace(size, d=d) for d in counts)

@@ -122,7 +122,7 @@ class SparseRows(nn.Module):
     def forward(self, coordinates: Tensor) -> Tensor:
         weights = self._mixed(coordinates, self.mixing) * self.gain
         if weights.requires_grad and not self.is_done:
-            weights.register_hook(self._gather_pull)  # type: ignore[no-untyped-call]
+            weights.register_hook(self._gather_pull)
         return weights
 
     @torch.no_grad()
@@ -140,7 +140,7 @@ class SparseRows(nn.Module):
             (kept + spare) / before
         ) ** 0.5
         rows = max(1, _CHUNK_VALUES // (before * inputs.axes.shape[1]))
-        chunks = zip(*(part.split(rows) for part in (weights, self.mask, self.pull)), strict=True)
+        chunks = zip(weights.split(rows), self.mask.split(rows), self.pull.split(rows), strict=True)
         found = [_pruned(*chunk, inputs, kept, spare) for chunk in chunks]
         weights, self.mask = map(torch.cat, zip(*found, strict=True))
         self.count.fill_(kept + spare)
