@@ -94,7 +94,7 @@ def write_logs(fleet: Fleet, new: Dataset, folder: Path) -> dict[str, Any]:
 
 
 def relearned_figures(fleet: Fleet, old: Dataset, new: Dataset, seed: int, fit_s: float) -> Figures:
-    figures = {}
+    figures: Figures = {}
     with tempfile.TemporaryDirectory() as scratch:
         ways = {"raw samples": {"data": replace(new, test=None)}}
         for way, given in (

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from struct import pack
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from fewbytes.cli import note
 from fewbytes.errors import UserError
 from fewbytes.packet import ANSWER
+from fewbytes.packing import unpack
 from fewbytes.server_model import (
     TOLERANCE,
     ServedProfile,
@@ -26,10 +28,25 @@ _MANY_CLASSES = 500
 _ONE_THREAD_MULTIPLIES = 1 << 18
 
 
-def _transition(profile: ServedProfile) -> tuple[NDArray[np.float32], NDArray[np.float32], int]:
-    """Its weight and bias, and how many samples to multiply at a time."""
-    weight = profile.payload_weight()
-    return weight, profile.bias[None], max(1, _ONE_THREAD_MULTIPLIES // weight.size)
+class _Transition(NamedTuple):
+    table: NDArray[np.float32] | None  # [256, k]: the values in a byte, unless it is one value
+    weight: NDArray[np.float32]  # with a row for each of those in a payload
+    bias: NDArray[np.float32]
+    step: int  # how many samples to multiply at a time
+
+    @classmethod
+    def of(cls, profile: ServedProfile) -> "_Transition":
+        """Levels that straddle bytes are taken bit by bit."""
+        bits, weight = (
+            (1, profile.payload_weight()) if 8 % profile.bits else (profile.bits, profile.weight)
+        )
+        table = None
+        if bits < 8:
+            table = unpack(np.arange(256, dtype=np.uint8)[:, None], 8 // bits, bits).astype(
+                np.float32
+            )
+            weight = np.pad(weight, ((0, -len(weight) % (8 // bits)), (0, 0)))
+        return cls(table, weight, profile.bias[None], max(1, _ONE_THREAD_MULTIPLIES // weight.size))
 
 
 def _batches(groups: Groups, max_batch: int) -> Iterator[Groups]:
@@ -54,7 +71,7 @@ class Model:
     def __init__(self, stored: ServerModel, backend: Backend) -> None:
         self.classes, self.profiles, self.backend = stored.classes, stored.profiles, backend
         self.classifier_id, self.max_batch = stored.classifier_id, len(backend.features)
-        self._transitions = {profile: _transition(profile) for profile in self.profiles}
+        self._transitions = {profile: _Transition.of(profile) for profile in self.profiles}
         # A graph of version 1 has no least confidence, so among many classes it could round to 0.
         self._rounding = _HALF if len(self.classes) < _MANY_CLASSES else _UP
 
@@ -82,20 +99,14 @@ class Model:
     def _run(self, batch: Groups) -> int:
         """Put one batch through its transitions and the back end, and return its size."""
         features, transitions = self.backend.features, self._transitions
-        joined = np.frombuffer(b"".join([payloads for _, payloads in batch]), np.uint8)
-        as_bytes = as_bits = None
-        row = byte = 0
+        row = 0
         for profile, payloads in batch:
-            weight, bias, step = transitions[profile]
-            samples, end = len(payloads) // profile.payload_bytes, byte + len(payloads)
-            if profile.bits == 8:
-                if as_bytes is None:
-                    as_bytes = joined.astype(np.float32)
-                values = as_bytes[byte:end]
-            else:
-                if as_bits is None:
-                    as_bits = np.unpackbits(joined).astype(np.float32)
-                values = as_bits[8 * byte : 8 * end]
+            table, weight, bias, step = transitions[profile]
+            samples, sent = (
+                len(payloads) // profile.payload_bytes,
+                np.frombuffer(payloads, np.uint8),
+            )
+            values = sent.astype(np.float32) if table is None else table.take(sent, axis=0)
             rows = features[row : row + samples]
             values = values.reshape(samples, len(weight))
             if weight.ndim == 1:
@@ -107,7 +118,7 @@ class Model:
                 for start in range(0, samples, step):
                     values[start : start + step].dot(weight, rows[start : start + step])
             rows += bias
-            row, byte = row + samples, end
+            row += samples
         self.backend.run(row)
         return row
 

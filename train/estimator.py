@@ -1,8 +1,10 @@
 """A fleet of one profile as a scikit-learn estimator."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 from sklearn.base import (
@@ -75,12 +77,13 @@ class FewBytesClassifier(
         return encoder.levels(validate_data(self, X, reset=False)).astype(np.float64)
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
-        levels = np.asarray(self.transform(X))
+        levels = np.asarray(self.transform(X), np.float64)
         profile = self.fleet_.profile()
-        logits = self.fleet_.logits(profile, levels)
-        return np.asarray(
-            softmax(logits.astype(np.float64) / profile.calibration.temperature, axis=1)
-        )
+        # In float32, a sample's logits depend slightly on how many others come with it.
+        features = torch.from_numpy(levels @ profile.transition_weight + profile.transition_bias)
+        classifier = copy.deepcopy(self.fleet_.classifier).double()
+        logits = torch.cat([classifier(chunk) for chunk in features.split(4096)]).numpy()
+        return np.asarray(softmax(logits / profile.calibration.temperature, axis=1))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         labels = self.predict_proba(X).argmax(axis=1)

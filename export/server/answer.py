@@ -55,26 +55,29 @@ def split_input(graph: Graph, spec: ClassifierSpec) -> None:
     graph.nodes.append(helper.make_node("Split", (INPUT, sizes), _PARTS, "parts", axis=1))
 
 
-def add_answer(graph: Graph) -> None:
+def add_answer(graph: Graph, spec: ClassifierSpec) -> None:
     """From the logits to the other two outputs."""
     logits, label, confidence = OUTPUTS
     features, offsets, closeness, distance_weight, sharpness = _PARTS
     node, axes = graph.node, graph.constant("class_axis", [1], np.int64)
     taught = node("Add", logits, offsets)
     node("Cast", node("ArgMax", taught, axis=1, keepdims=0), to=TensorProto.INT32, name=label)
-    share = node("ReduceMax", node("Softmax", node("Mul", taught, sharpness)), axes)
-    known = node("Max", share, graph.constant("least_confidence", LEAST_CONFIDENCE, np.float32))
+    known = node("ReduceMax", node("Softmax", node("Mul", taught, sharpness)), axes)
+    if spec.classes * LEAST_CONFIDENCE > 1:  # or the best share is never less
+        known = node("Max", known, graph.constant("least", LEAST_CONFIDENCE, np.float32))
     best = node("Add", node("ReduceMax", taught, axes), node("ReduceMax", closeness, axes))
-    energy = node("ReduceSum", node("Mul", features, features), axes)
-    is_unknown = node("Less", best, node("Mul", energy, distance_weight))
-    either = node("Where", is_unknown, graph.constant("none", 0, np.float32), known)
+    energy = node("ReduceSum", node("Mul", features, features), axes)  # ReduceSumSquare is slower
+    is_known = node("GreaterOrEqual", best, node("Mul", energy, distance_weight))
+    either = node("Mul", known, node("Cast", is_known, to=TensorProto.FLOAT))
     node("Squeeze", either, axes, name=confidence)
 
 
 def with_names(classifier: bytes, classes: Sequence[str]) -> bytes:
     """The classifier's graph with one more output: each label as text, which is ? if unknown."""
     model, graph, (_, label, confidence) = load_from_string(classifier), Graph(), OUTPUTS
-    is_known = graph.node("Greater", confidence, "none", name="is_known")
+    is_known = graph.node(
+        "Greater", confidence, graph.constant("none", 0, np.float32), name="is_known"
+    )
     last = graph.constant("unknown_label", len(classes), np.int32)
     names = graph.constant("names", [*classes, UNKNOWN], object)
     graph.node("Gather", names, graph.node("Where", is_known, label, last, name="at"), name=NAME)

@@ -90,7 +90,7 @@ def classifier_graph(fleet: Fleet, precision: str = "fp32") -> bytes:
     else:
         full = _trace(graph, fleet.classifier, OWN_FEATURES, np.float32)
         graph.node("Identity", full, name=logits)
-    add_answer(graph)
+    add_answer(graph, fleet.spec)
     return graph.serialised(
         "classifier",
         batched(INPUT, TensorProto.FLOAT, input_width(fleet.spec)),

@@ -47,11 +47,8 @@ def _centres(profile: Profile, pool: Payloads, counts: NDArray[np.int64]) -> dic
     """Of each class's clusters, by the distance between features."""
     spare = prototype_count(len(counts)) - np.count_nonzero(counts)
     shares = spare * counts**0.5 // sum(counts**0.5)
-    metric, rng, centres = (
-        np.linalg.qr(profile.transition_weight.T, "r").T,
-        np.random.default_rng(0),
-        {},
-    )
+    metric = np.asarray(np.linalg.qr(profile.transition_weight.T, "r")).T
+    rng, centres = np.random.default_rng(0), {}
     for label in np.flatnonzero(counts):
         own = pool.take(pool.y == label)
         size = 1 + int(min(shares[label], len(own.having(Role.TRAINING)) // _LEAST_FOR_A_PROTOTYPE))

@@ -157,7 +157,7 @@ class FinalDeviceSide(DeviceSide):
 
 def _z(floats: FloatProjection, x: NDArray[np.uint8]) -> NDArray[Any]:
     """Before it is rounded down and clipped."""
-    if floats.weights is None:
+    if floats.weights is None or floats.bias is None:
         return x
     chunks = np.array_split(x, 1 + x.size // _CHUNK_VALUES)
     return np.asarray(np.concatenate([chunk @ floats.weights.T for chunk in chunks]) + floats.bias)

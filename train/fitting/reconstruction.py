@@ -30,7 +30,7 @@ class Reconstruction(nn.Module):
         errors = torch.addmm(targets, z, self.decoder, beta=-1)
         gradient = errors @ self.decoder.T * (2 * self._weight / errors.numel())
         padded = nn.functional.pad(gradient, (0, 0, 0, len(values) - len(z)))
-        values.register_hook(padded.add)  # type: ignore[no-untyped-call]
+        values.register_hook(padded.add)
         self.decoder -= z.T @ errors / (z.square().sum() + 1e-12)  # normalised least mean squares
 
 

@@ -67,7 +67,8 @@ def change(old: Fleet, new: Fleet, after: Profile, early: Early, payloads: Paylo
         chance = 100 * np.count_nonzero((was_wrong != is_wrong)[is_old]) ** 0.5 / errors.samples
         rise = errors.after_percent - errors.before_percent
         is_worse = rise > max(allowed, _STANDARD_ERRORS * chance)
-    names = (tuple(new.classes[k] for k in own) for own in (learned, after.calibration.untaught))
-    return Change(
-        after.name, errors, Errors.of(was_wrong[~is_old], is_wrong[~is_old]), *names, is_worse
+    taught, untaught = (
+        tuple(new.classes[k] for k in own) for own in (learned, after.calibration.untaught)
     )
+    on_new = Errors.of(was_wrong[~is_old], is_wrong[~is_old])
+    return Change(after.name, errors, on_new, taught, untaught, is_worse)

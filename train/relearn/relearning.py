@@ -78,7 +78,7 @@ def relearn(
         raise UserError("--results and --labels go together; give both.")
     if test is not None and data is None:
         raise UserError("--test goes with --data; give both.")
-    if fleet.knows_junk and data is unknown_percent is None and not (results or devices):
+    if fleet.knows_junk and data is None and unknown_percent is None and not (results or devices):
         raise UserError("There is nothing new to learn; give --data, or --results and --labels.")
 
     course = Course(fleet, seed, progress)
