@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fewbytes.cli import note
 from fewbytes.errors import UserError
+from fewbytes.files.columns import list_names
 from fewbytes.projection import Projection
 from fewbytes.sparse import flash_bytes
 from train.data.datasets import Dataset
@@ -155,4 +156,9 @@ def add_profile(
         )
         save_profile(profile, fleet, folder)
         checkpoint.unlink(missing_ok=True)
+    if progress and (untaught := [repr(fleet.classes[k]) for k in profile.calibration.untaught]):
+        note(
+            f"The data has no samples of {list_names(untaught)}, so {profile.name} never answers "
+            "that; teach it with python -m train.relearn."
+        )
     return profile
