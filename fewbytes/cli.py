@@ -1,6 +1,8 @@
 """The manners that every command shares."""
 
 import argparse
+import atexit
+import gc
 import os
 import shlex
 import sys
@@ -51,6 +53,7 @@ def print_next(module: str, *arguments: object) -> None:
 
 def run(main: Callable[[], int | None]) -> NoReturn:
     """Exit with main's status; a user's mistake becomes one line and status 2."""
+    atexit.register(gc.freeze)  # or Python spends most of a second collecting torch as it exits
     try:
         status = main() or 0
         sys.stdout.flush()

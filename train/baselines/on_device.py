@@ -12,6 +12,7 @@ from train.baselines.task import Answers, MatrixInstructions, Task
 from train.baselines.tiny_network import IntegerNetwork, TinyNetwork, to_integers
 from train.baselines.validation import Indices, some_rows
 from train.fitting.augmentation import Batches, log_oversampling
+from train.fitting.optimiser import Adam
 from train.fitting.pruning import augmented_samples
 from train.fitting.recipe import EFFORTS, Recipe
 from train.fitting.schedule import mlp_schedule
@@ -63,16 +64,13 @@ def _train(
     networks = [TinyNetwork(design, task.ranking, calibration) for design in designs]
     pruned = [network for network in networks if network.design.is_pruned]
     augmented = as_maps(augmented_samples(batches)) if pruned else calibration
-    weights = nn.ModuleList(networks).parameters()
-    optimiser = torch.optim.AdamW(weights, betas=(0.9, 0.99), weight_decay=_DECAY, fused=True)
+    adam = Adam((nn.ModuleList(networks).parameters(), _RATE), decay=_DECAY)
     for step in range(steps):
         u, labels = batches.draw(step / steps)
         maps = as_maps(u)
         logits = torch.cat([network(maps) for network in networks]) + offsets
-        optimiser.zero_grad()
         nn.functional.cross_entropy(logits, labels.repeat(len(networks))).backward()
-        optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps)
-        optimiser.step()
+        adam.step(1 - step / steps)
         for network in pruned:
             network.prune(step, steps, augmented)
     return [network.eval().requires_grad_(False) for network in networks]

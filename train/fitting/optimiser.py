@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from train.fitting.schedule import MUON_BATCH
 from train.fitting.torch_setup import autocast
@@ -68,21 +69,70 @@ def _rate_share(progress: float) -> float:
     return min(progress / _WARM_UP, 1 - progress)
 
 
-class Adam(torch.optim.AdamW):
-    """Each group of weights comes with its peak rate."""
+class Adam:
+    """Fused AdamW. Each group of weights comes with its peak rate.
+
+    torch.optim's classes give the same bits, but import torch's compiler, which takes two seconds.
+    """
 
     def __init__(self, *groups: tuple[Iterable[Tensor], float], decay: float = 0) -> None:
-        listed = [{"params": list(weights), "peak": peak} for weights, peak in groups]
-        super().__init__(listed, betas=(0.9, 0.99), weight_decay=decay, fused=True)
+        self._decay = decay
+        self._weights: list[Tensor] = []
+        self._numbers: dict[float, list[int]] = {}  # by peak rate
+        self._state: dict[int, dict[str, Tensor]] = {}  # from a weight's first gradient on
+        for weights, peak in groups:
+            for weight in weights:
+                self._numbers.setdefault(peak, []).append(len(self._weights))
+                self._weights.append(weight)
+
+    def _state_of(self, number: int) -> dict[str, Tensor]:
+        if number not in self._state:
+            weight = self._weights[number]
+            self._state[number] = {
+                "step": torch.zeros((), dtype=torch.float32, device=weight.device),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+            }
+        return self._state[number]
+
+    @torch.no_grad()
+    def step(self, share: float) -> None:
+        """Apply the gradients at this share of the peak rates, and clear them."""
+        for peak, numbers in self._numbers.items():
+            gradients = {n: g for n in numbers if (g := self._weights[n].grad) is not None}
+            weights = [self._weights[number] for number in gradients]
+            states = [self._state_of(number) for number in gradients]
+            adamw(
+                weights,
+                list(gradients.values()),
+                exp_avgs=[state["exp_avg"] for state in states],
+                exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+                max_exp_avg_sqs=[],
+                state_steps=[state["step"] for state in states],
+                lr=peak * share,
+                beta1=0.9,
+                beta2=0.99,
+                eps=1e-8,
+                weight_decay=self._decay,
+                amsgrad=False,
+                maximize=False,
+                fused=True,
+            )
+            for weight in weights:
+                weight.grad = None
 
     def advance(self, progress: float) -> None:
-        """Apply the gradients and clear them. progress lies strictly between 0 and 1."""
-        for group in self.param_groups:
-            group["lr"] = group["peak"] * _rate_share(progress)
-        self.step()
-        for group in self.param_groups:  # zero_grad is several times slower
-            for weight in group["params"]:
-                weight.grad = None
+        """A step at the usual schedule's rate. progress lies strictly between 0 and 1."""
+        self.step(_rate_share(progress))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"state": self._state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._state = {}
+        for number, saved in state["state"].items():
+            for name, tensor in self._state_of(number).items():
+                tensor.copy_(saved[name])
 
 
 class Muon:
