@@ -41,13 +41,18 @@ def install(requirement, folder):
     return python, packages
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_main_job_runs(source, repository, tmp_path):
-    requirement = f"git+{repository.as_uri()}"
-    if source == "wheel":
-        call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, repository)
-        (requirement,) = tmp_path.glob("*.whl")
-    python, packages = install(requirement, tmp_path / "env")
+def installed_files(packages):
+    """Without bytecode and pip's own notes, which name the place and the source."""
+    files = (path for path in packages.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    notes = ("RECORD", "direct_url.json")
+    return {p.relative_to(packages): p.read_bytes() for p in files if p.name not in notes}
+
+
+def test_git_and_a_wheel_install_the_same_files_and_the_main_job_runs(repository, tmp_path):
+    _, from_git = install(f"git+{repository.as_uri()}", tmp_path / "git")
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, repository)
+    python, packages = install(*tmp_path.glob("*.whl"), tmp_path / "env")
+    assert installed_files(packages) == installed_files(from_git)
     for package in ("export", "edge_runtime"):  # templates, scripts and units
         shipped = {p.relative_to(repository) for p in (repository / package).rglob("*")}
         assert not [path for path in shipped if not (packages / path).exists()]

@@ -1,9 +1,12 @@
 import json
 import sys
 
+import pytest
+
 from benchmarks.rp_budgets import main
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_each_classifier_is_measured_at_each_budget(monkeypatch, capsys):
     options = "--d 8 --raw --effort quick --json"
     monkeypatch.setattr(sys, "argv", ["rp_budgets", *options.split()])

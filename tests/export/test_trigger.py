@@ -201,6 +201,7 @@ def beeps(pitches, rng):
     return (stream + rng.normal(0, 20, len(stream))).astype(np.int16)[:, None]
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_a_stream_goes_through_firmware_and_a_server_to_the_right_labels(tmp_path, monkeypatch):
     from train import fit, load_dataset
 

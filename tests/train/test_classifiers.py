@@ -106,8 +106,7 @@ def test_the_cnn_learns_on_samples_of_any_shape(shape, maps, channels_first):
     np.testing.assert_allclose(seen[:, -1].flatten(1), channel.reshape(400, -1), rtol=1e-6)
 
 
-@pytest.mark.parametrize("stop", [60, -30], ids=["in the head start", "in the fit"])
-def test_an_interrupted_cnn_ends_as_if_it_never_was(digits, tmp_path, monkeypatch, stop):
+def test_an_interrupted_cnn_ends_as_if_it_never_was(digits, tmp_path, monkeypatch):
     settings = {"raw": True, "recipe": RECIPE, "epochs": 4, "architecture": SMALL["rp-cnn"]}
     step, taken, last = Optimiser.advance, [], None
 
@@ -119,13 +118,15 @@ def test_an_interrupted_cnn_ends_as_if_it_never_was(digits, tmp_path, monkeypatc
 
     monkeypatch.setattr(Optimiser, "advance", interrupted)
     whole = fit(digits, 6, **settings)
-    last = len(taken) + stop % len(taken)
-    with pytest.raises(KeyboardInterrupt):
-        fit(digits, 6, checkpoint=tmp_path / "checkpoint", **settings)
-    resumed = fit(digits, 6, checkpoint=tmp_path / "checkpoint", **settings)
-    assert (taken[last] > 0.5) == (stop < 0)
-    for name, weight in whole.classifier_weights.items():
-        assert np.array_equal(weight, resumed.classifier_weights[name])
+    total = len(taken)
+    for place, stop in (("head start", 60), ("fit", total - 30)):
+        last = len(taken) + stop
+        with pytest.raises(KeyboardInterrupt):
+            fit(digits, 6, checkpoint=tmp_path / place, **settings)
+        resumed = fit(digits, 6, checkpoint=tmp_path / place, **settings)
+        assert (taken[last] > 0.5) == (place == "fit")
+        for name, weight in whole.classifier_weights.items():
+            assert np.array_equal(weight, resumed.classifier_weights[name]), place
 
 
 def run_command(monkeypatch, *arguments):
@@ -133,6 +134,7 @@ def run_command(monkeypatch, *arguments):
     command.main()
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_the_commands_options_reach_the_network(tmp_path, monkeypatch, capsys):
     options = "--classifier rp-cnn --approach 2 --n 4 --widths 8 12 --hidden 32 --bytes 8 --raw"
     run_command(

@@ -1,22 +1,25 @@
+import io
 import json
 import shutil
 import subprocess
 import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from importlib import import_module
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from export.device import export_device
 from export.server import export_server
+from fewbytes import cli
 from fewbytes.errors import UserError
 from server_runtime.model import load_model
 from tests.train.test_store import contents
 from train import add_profile, fleets, load_dataset, load_fleet
 
 
-def run(folder, module, *arguments, status=0):
-    command = [sys.executable, "-m", module, *map(str, arguments)]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+def checked(done, status):
     assert done.returncode == status, done.stderr
     if status:
         assert done.stderr.splitlines()[-1].startswith("error: ")
@@ -24,23 +27,44 @@ def run(folder, module, *arguments, status=0):
     return done
 
 
+def run(folder, module, *arguments, status=0):
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return checked(subprocess.run(command, cwd=folder, capture_output=True, text=True), status)
+
+
+def run_here(folder, module, *arguments, status=0):
+    """The same in this process, which has torch loaded already."""
+    main = import_module("train.__main__" if module == "train" else module).main
+    with (
+        chdir(folder),
+        mock.patch("sys.argv", [module, *map(str, arguments)]),
+        redirect_stdout(io.StringIO()) as out,
+        redirect_stderr(io.StringIO()) as err,
+        pytest.raises(SystemExit) as end,
+    ):
+        cli.run(main)
+    done = subprocess.CompletedProcess(module, end.value.code, out.getvalue(), err.getvalue())
+    return checked(done, status)
+
+
 @pytest.fixture
 def folder(digits_fleet_dir, tmp_path):
     return shutil.copytree(digits_fleet_dir, tmp_path / "fleet")
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_train_add_list_and_retire(tmp_path):
     y = np.arange(120) % 3
     x = np.random.default_rng(0).normal(size=(120, 8)) + 8 * np.eye(8)[y]
     np.savez(tmp_path / "my data.npz", x=x, y=np.array(["a", "b", "c"])[y])
     quick = ("--effort", "quick", "--json")
-    done = run(tmp_path, "train", "--data", "my data.npz", "--d", 3, "--bytes", 1, *quick)
+    done = run_here(tmp_path, "train", "--data", "my data.npz", "--d", 3, "--bytes", 1, *quick)
     profiles = json.loads(done.stdout)["profiles"]
     assert [(p["payload_bytes"], p["test_samples"]) for p in profiles] == [(3, 30), (1, 30)]
     assert "Next: python -m export.device" in done.stderr
     assert "--overwrite" in run(tmp_path, "train", status=2).stderr
 
-    done = run(tmp_path, "train.add_device", "--d", 5, "--bits", 3, *quick)
+    done = run_here(tmp_path, "train.add_device", "--d", 5, "--bits", 3, *quick)
     (added,) = json.loads(done.stdout)["profiles"]
     assert (added["name"], added["error_percent"]) == ("d5b3", 0)
     listing = run(tmp_path, "train.profiles", "--retire", "d3").stdout
@@ -48,7 +72,7 @@ def test_train_add_list_and_retire(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["fleet", "my data.npz"]
 
     (tmp_path / "my data.npz").unlink()
-    assert "--data" in run(tmp_path, "train.add_device", "--d", 2, status=2).stderr
+    assert "--data" in run_here(tmp_path, "train.add_device", "--d", 2, status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -60,7 +84,7 @@ def test_train_add_list_and_retire(tmp_path):
     ],
 )
 def test_mistakes_leave_nothing_behind(tmp_path, arguments, message):
-    assert message in run(tmp_path, "train", *arguments, status=2).stderr
+    assert message in run_here(tmp_path, "train", *arguments, status=2).stderr
     assert not list(tmp_path.iterdir())
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from export.device import export_device
 from fewbytes.errors import UserError
-from tests.train.test_commands import run
+from tests.train.test_commands import run_here
 from tests.train.test_store import contents
 from train import Architecture, Device, Recipe, fit, fit_devices, from_arrays, load_fleet
 from train.fleets import training_samples
@@ -35,9 +35,10 @@ def save_devices(folder):
     return arguments
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_devices_train_export_and_grow_by_name(tmp_path):
     quick = ("--effort", "quick", "--json")
-    done = run(tmp_path, "train", *save_devices(tmp_path), *quick)
+    done = run_here(tmp_path, "train", *save_devices(tmp_path), *quick)
     rows = {row["name"]: row for row in json.loads(done.stdout)["profiles"]}
     assert {name: row["test_samples"] for name, row in rows.items()} == {
         "porch": 60,
@@ -58,12 +59,12 @@ def test_devices_train_export_and_grow_by_name(tmp_path):
 
     before = contents(tmp_path / "fleet")
     np.savez(tmp_path / "barn.npz", **dict(zip("xy", blobs(80, [2, 3], m=6), strict=True)))
-    done = run(
+    done = run_here(
         tmp_path, "train.add_device", "--name", "barn", "--data", "barn.npz", "--d", 3, *quick
     )
     assert json.loads(done.stdout)["profiles"][0]["error_percent"] < 10
     assert before.items() < contents(tmp_path / "fleet").items()
-    again = run(tmp_path, "train.add_device", "--name", "Barn", "--d", 2, status=2)
+    again = run_here(tmp_path, "train.add_device", "--name", "Barn", "--d", 2, status=2)
     assert "already a device" in again.stderr
 
 

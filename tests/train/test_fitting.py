@@ -1,5 +1,6 @@
 import itertools
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -54,6 +55,7 @@ def test_the_digits_are_learned_and_rounding_costs_little(digits_fleet):
     assert metrics.clipped_percent < 0.1
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_the_seed_and_the_training_part_alone_decide_the_fleet(few_digits):
     state = torch.get_rng_state()
     fleet = fit(few_digits, payload_bytes=2, effort="quick")
@@ -64,8 +66,7 @@ def test_the_seed_and_the_training_part_alone_decide_the_fleet(few_digits):
     assert other.profile().encoder.tag != fleet.profile().encoder.tag
 
 
-@pytest.mark.parametrize("when", ["searching", "training"])
-def test_an_interrupted_fit_resumes_to_the_same_fleet(few_digits, tmp_path, monkeypatch, when):
+def test_an_interrupted_fit_resumes_to_the_same_fleet(few_digits, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "INTERVAL_S", 0)
     monkeypatch.setattr("train.fitting.optimiser.MUON_BATCH", 1)
     steps, stop, loss = itertools.count(), [-1], ServerSide.loss
@@ -78,17 +79,23 @@ def test_an_interrupted_fit_resumes_to_the_same_fleet(few_digits, tmp_path, monk
     monkeypatch.setattr(ServerSide, "loss", counted)
     whole = fit(few_digits, 4, effort="quick")
     total = next(steps)
-    stop[0] = total + (70 if when == "searching" else total - 5)
+    run = partial(fit, few_digits, 4, effort="quick", checkpoint=tmp_path / "state")
+    stop[0] = total + 70  # in the second trial of the search
     with pytest.raises(KeyboardInterrupt):
-        fit(few_digits, 4, effort="quick", checkpoint=tmp_path / "state")
-    assert_same(whole, fit(few_digits, 4, effort="quick", checkpoint=tmp_path / "state"))
-    assert next(steps) - stop[0] < (total - 50 if when == "searching" else 60)
+        run()
+    # The first trial's 60 steps are not repeated, or this would stop too soon for the last bound.
+    stop[0] += total - 60 - 5
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    assert_same(whole, run())
+    assert next(steps) - stop[0] < 60
 
     another_job = {"effort": "quick", "seed": 1, "recipe": Recipe()}
     resumed = fit(few_digits, 4, checkpoint=tmp_path / "state", **another_job)
     assert_same(resumed, fit(few_digits, 4, **another_job))
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_a_budget_keeps_within_its_bytes_and_flash(few_digits, tmp_path):
     fleet = fit(few_digits, payload_bytes=3, max_flash=500, effort="quick")
     assert fleet.profile().encoder.payload_bytes <= 3
@@ -129,6 +136,7 @@ def test_very_few_samples(count, rng):
     assert error(quick(x[:count], y[:count], d=6, test=(x[count:], y[count:]))) < 10
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_samples_that_are_all_alike_still_give_a_fleet():
     assert error(quick(np.zeros((16, 4)), np.arange(16) % 2)) == 50
 

@@ -80,6 +80,7 @@ def test_trials_on_part_of_a_large_data_set_still_leave_all_of_it_to_train_on(mo
     )
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_a_flash_limit_rules_front_ends_out_and_the_seed_decides_the_rest():
     data = from_arrays(*unaligned_gestures(60, 0))
     first, again = (fit(data, 2, effort="quick", front_end="filters", max_flash=1200) for _ in "12")
