@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -21,6 +22,7 @@ COMMANDS = [
     "train",
     "train.add_device",
     "train.profiles",
+    "train.relearn",
     "train.split",
     "export.device",
     "export.server",
@@ -52,6 +54,7 @@ def test_packages_import_only_those_below_them(package):
     assert imported_by(package) & {*MAY_IMPORT, "benchmarks", "tests"} <= MAY_IMPORT[package]
 
 
+@cache
 def module_graph():
     """Each module's imports among our own, also those inside functions."""
     paths = {
@@ -77,7 +80,8 @@ def test_there_are_no_import_circles():
     [("data", ("fitting",)), ("model", ("data", "fitting", "fleet")), ("fitting", ())],
 )
 def test_training_folders_import_only_those_below_them(folder, forbidden):
-    above = tuple(f"train.{name}" for name in (*forbidden, "split", "baselines", "training"))
+    leaves = ("split", "relearn", "baselines", "training")
+    above = tuple(f"train.{name}" for name in (*forbidden, *leaves))
     own = {m: found for m, found in module_graph().items() if m.startswith(f"train.{folder}")}
     assert own
     assert not {name for found in own.values() for name in found if name.startswith(above)}
@@ -107,6 +111,19 @@ def test_runtimes_need_no_training_libraries(package):
         module for module, found in module_graph().items() if rival[:-3].replace("/", ".") in found
     }
     assert users <= {"server_runtime.benchmark.sweep"}
+
+
+def test_fitting_and_loading_a_classifier_leave_torchs_compiler_unloaded():
+    """It takes two seconds. torch.optim's classes import it, and so do meta tensors' operators."""
+    code = (
+        "import sys, numpy; from train import Architecture, Recipe, fit, from_arrays; "
+        "data = from_arrays(numpy.eye(16).reshape(16, 4, 4), numpy.arange(16) % 2); "
+        "small = Architecture('rp-cnn', (8,), 8); "
+        "fit(data, 2, architecture=small, recipe=Recipe(), epochs=1, effort='quick').classifier; "
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert "torch" in loaded and "torch._dynamo" not in loaded
 
 
 @pytest.mark.parametrize("module", COMMANDS)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
 from fewbytes.front_ends.trigger import Trigger
 from fewbytes.preparation import Preparation
@@ -72,6 +71,8 @@ class SignalAugmentation:
         x = self._retimed(windows.astype(np.float32), rng)
         count, time, channels = x.shape
         if channels % 3 == 0 and not self.is_sound:  # the axes of motion sensors in one housing
+            from scipy.spatial.transform import Rotation
+
             angles = rng.normal(0, self.strength * _ROTATION_RADIANS, (count, 3))
             turns = Rotation.from_rotvec(angles).as_matrix().astype(np.float32)
             x = (x.reshape(count, -1, 3) @ turns).reshape(x.shape)

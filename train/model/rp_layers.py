@@ -19,6 +19,12 @@ _CONVOLUTIONS: dict[int, Any] = {1: nn.Conv1d, 2: nn.Conv2d}
 _TRAFFIC_MACS = 32  # storing a value of Ax and reading it back costs a CPU about this many
 
 
+def _gaussian_rows(shape: tuple[int, ...]) -> Tensor:
+    """Each about 1 long. Arithmetic on the meta device would import torch's compiler, for 2 s."""
+    rows = torch.empty(shape)
+    return rows if rows.is_meta else rows.normal_() / math.sqrt(math.prod(shape[1:]))
+
+
 class RPLayer(nn.Module):
     """What the layers share: the buffer `A`, and the parameters `U` and `bias`.
 
@@ -33,8 +39,8 @@ class RPLayer(nn.Module):
         if shape[0] < 1:
             raise UserError(f"A random projection needs at least one row, and n is {shape[0]}.")
         self.form: Form = "auto"
-        self.register_buffer("A", torch.randn(shape) / math.sqrt(math.prod(shape[1:])))
-        self.U = nn.Parameter(torch.randn(outputs, projected) / math.sqrt(projected))
+        self.register_buffer("A", _gaussian_rows(shape))
+        self.U = nn.Parameter(_gaussian_rows((outputs, projected)))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
 
     @property

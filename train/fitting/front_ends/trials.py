@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.linear_model import Ridge
 from torch import Tensor
 
 from fewbytes.errors import UserError
@@ -56,6 +55,8 @@ def _as_if_new(chain: Chain, base: Bytes, prepared: Bytes, held: Mask) -> Bytes:
     """
     x = prepared[: len(held)].copy()
     if chain.early_step and held.any():
+        from sklearn.linear_model import Ridge
+
         parts = np.array_split(base, 1 + len(base) // 512)
         early = np.concatenate([chain.early_step(part) for part in parts]).reshape(x.shape)
         change = Ridge(_RIDGE).fit(early[~held], x[~held] - early[~held].astype(np.float32))
