@@ -40,7 +40,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "LayerNormalization": lambda x, scale, bias, epsilon: functional.layer_norm(
         x, scale.shape, scale, bias, epsilon
     ),
-    "Less": torch.less,
+    "GreaterOrEqual": torch.greater_equal,
     "Max": torch.maximum,
     "MaxPool": lambda x, kernel_shape, strides, pads: functional.max_pool2d(
         x, kernel_shape, strides, pads[:2]

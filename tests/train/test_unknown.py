@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewbytes.errors import UserError
-from train import from_arrays, payloads
+from train import Recipe, fit, from_arrays, load_dataset, payloads
 from train.junk import SCALED_KINDS, UNSEEN_KINDS, junk_samples
 
 
@@ -17,14 +17,15 @@ def test_few_good_samples_are_unknown_and_the_confidence_is_calibrated(digits_fl
         assert abs(answers.confidence[is_known].mean() - is_right[is_known].mean()) < 0.025
 
 
-def test_junk_is_unknown_even_of_kinds_that_training_never_made_up(digits_fleet):
-    caught = {}
-    for kind, x in junk_samples(digits_fleet.test.x, digits_fleet.preparation, seed=9).items():
-        labels = digits_fleet.predict(x, "d16b3")
-        is_still_right = (labels == digits_fleet.test.y.astype(str)) & (kind in SCALED_KINDS)
-        caught[kind] = np.mean((labels == "?") | is_still_right)
-    assert np.mean([caught.pop(kind) for kind in UNSEEN_KINDS]) > 0.85
-    assert min(caught.values()) > 0.9
+def test_junk_is_unknown_even_of_kinds_that_training_never_made_up():
+    """In a fit of normal length: a quick one lets a fifth of the spikes through."""
+    fleet = fit(load_dataset(), d=16, bits=3, recipe=Recipe(warp=0.006, neighbours=True))
+    junk = junk_samples(fleet.test.x, fleet.preparation, seed=9)
+    assert set(UNSEEN_KINDS) < set(junk)
+    for kind, x in junk.items():
+        labels = fleet.predict(x)
+        is_still_right = (labels == fleet.test.y.astype(str)) & (kind in SCALED_KINDS)
+        assert np.mean((labels == "?") | is_still_right) > 0.9, kind
 
 
 def test_a_class_cannot_be_named_as_unknown_input_is():

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.cluster import KMeans
 
 from fewbytes.calibration import NEVER, Calibration, Floats, prototype_count
 from fewbytes.encoder import RAW
@@ -45,6 +44,8 @@ def class_counts(profile: Profile, payloads: Payloads, classes: int) -> NDArray[
 
 def _centres(profile: Profile, pool: Payloads, counts: NDArray[np.int64]) -> dict[int, Floats]:
     """Of each class's clusters, by the distance between features."""
+    from sklearn.cluster import KMeans  # slow to load, and no device's process needs it
+
     spare = prototype_count(len(counts)) - np.count_nonzero(counts)
     shares = spare * counts**0.5 // sum(counts**0.5)
     metric = np.asarray(np.linalg.qr(profile.transition_weight.T, "r")).T

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,24 @@ def _reflected(positions: NDArray[Any], last: int) -> NDArray[Any]:
     return np.asarray(np.abs(last - np.abs(last - np.abs(positions))))
 
 
+@lru_cache(maxsize=1)
+def _noises(time: int) -> Floats:
+    """[k, time]: of unit power, from white to brown, with random resonances and swells."""
+    rng, length = np.random.default_rng(0), 4 * time
+    count = max(4, min(_NOISES, _NOISE_VALUES // length))
+    octaves = np.log2(np.arange(length // 2 + 1).clip(length / 256, None))
+
+    def smooth(at: NDArray[Any], knots: int) -> NDArray[Any]:
+        grid = np.linspace(at[0], at[-1], knots)
+        return np.array([np.interp(at, grid, rng.normal(size=knots)) for _ in range(count)])
+
+    tilt = rng.uniform(-1, 0.1, (count, 1)) * octaves
+    gains = 2 ** (tilt + 0.6 * smooth(octaves, 10))
+    noises = np.fft.irfft(np.fft.rfft(rng.normal(size=(count, length))) * gains)
+    noises *= 2 ** (rng.uniform(0, 0.6, (count, 1)) * smooth(np.arange(length), 24))
+    return np.asarray(noises / noises.std(axis=1, keepdims=True), np.float32)
+
+
 @dataclass(frozen=True, eq=False)
 class SignalAugmentation:
     """A strength of 1 is the usual variety of the field, and scales each change in proportion."""
@@ -48,23 +66,6 @@ class SignalAugmentation:
     is_sound: bool
     trigger: Trigger | None  # if set, each varied window is cut again by it
     time: int
-
-    @cached_property
-    def _noises(self) -> Floats:
-        """[k, time]: of unit power, from white to brown, with random resonances and swells."""
-        rng, length = np.random.default_rng(0), 4 * self.time
-        count = max(4, min(_NOISES, _NOISE_VALUES // length))
-        octaves = np.log2(np.arange(length // 2 + 1).clip(length / 256, None))
-
-        def smooth(at: NDArray[Any], knots: int) -> NDArray[Any]:
-            grid = np.linspace(at[0], at[-1], knots)
-            return np.array([np.interp(at, grid, rng.normal(size=knots)) for _ in range(count)])
-
-        tilt = rng.uniform(-1, 0.1, (count, 1)) * octaves
-        gains = 2 ** (tilt + 0.6 * smooth(octaves, 10))
-        noises = np.fft.irfft(np.fft.rfft(rng.normal(size=(count, length))) * gains)
-        noises *= 2 ** (rng.uniform(0, 0.6, (count, 1)) * smooth(np.arange(length), 24))
-        return np.asarray(noises / noises.std(axis=1, keepdims=True), np.float32)
 
     def __call__(self, windows: NDArray[Any], rng: np.random.Generator) -> Floats:
         """[n, time, channels] to a varied copy of each."""
@@ -81,9 +82,10 @@ class SignalAugmentation:
         x *= self._amplitudes(self.strength * rng.uniform(*_GAIN_DB[self.is_sound], size=count))
         noise_db = rng.uniform(*_NOISE_DB[self.is_sound], size=count)
         scales = self.strength * self._amplitudes(noise_db) * x.std(axis=1, keepdims=True)
+        noises = _noises(self.time)
         for row in np.flatnonzero(rng.random(count) < _NOISY_SHARE):
             for channel in range(channels):
-                noise = self._noises[rng.integers(len(self._noises))]
+                noise = noises[rng.integers(len(noises))]
                 start = rng.integers(len(noise) - time)
                 x[row, :, channel] += scales[row, 0, channel] * noise[start : start + time]
         x += mean
