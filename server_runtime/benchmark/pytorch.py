@@ -36,11 +36,11 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Flatten": lambda x: x.flatten(1),
     "Gelu": functional.gelu,
     "Gemm": lambda *inputs, transB: functional.linear(*inputs),
+    "GreaterOrEqual": torch.greater_equal,
     "Identity": lambda x: x,
     "LayerNormalization": lambda x, scale, bias, epsilon: functional.layer_norm(
         x, scale.shape, scale, bias, epsilon
     ),
-    "GreaterOrEqual": torch.greater_equal,
     "Max": torch.maximum,
     "MaxPool": lambda x, kernel_shape, strides, pads: functional.max_pool2d(
         x, kernel_shape, strides, pads[:2]

@@ -193,7 +193,7 @@ class Search:
         # Under a limit, coarser values also mean shorter rows, and that seldom pays.
         evidence = EVIDENCE * (2 if choices[start].kept and steps[:1] == [-1] else 1)
         size = _climb(choices, start, losses, evidence, steps[:1])
-        return thinned(size, self.samples.preparation, self.samples.count, losses)
+        return thinned(size, self.samples.preparation, losses)
 
 
 class _Walk:

@@ -53,11 +53,10 @@ def _as_if_new(chain: Chain, base: Bytes, prepared: Bytes, held: Mask) -> Bytes:
     Learned filters know their training samples by heart, so a threshold set on those would refuse
     far too many new ones. The early filters' outputs are mapped to the units of the final ones.
     """
-    from sklearn.linear_model import Ridge  # slow to load, and only signals need it
-
     x = prepared[: len(held)].copy()
     if chain.early_step and held.any():
-        
+        from sklearn.linear_model import Ridge  # slow to load, and only filters need it
+
         parts = np.array_split(base, 1 + len(base) // 512)
         early = np.concatenate([chain.early_step(part) for part in parts]).reshape(x.shape)
         change = Ridge(_RIDGE).fit(early[~held], x[~held] - early[~held].astype(np.float32))
