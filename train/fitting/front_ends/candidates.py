@@ -43,7 +43,7 @@ Finish = Callable[[Examples], Chain]
 _MOST_MEL_CHANNELS = 4  # the bands of more would be too many inputs for a learned filter
 _MOST_LEARNED_READINGS = 1 << 16  # in a sample; filters on more would take hours to learn
 _RELATIVE_SPAN = 100  # 50 dB
-_KERNEL_COUNTS = (24, 48, 96)
+_KERNEL_COUNTS = (48, 96)  # fewer are often level on a few folds, and worse on all of them
 
 
 @dataclass(frozen=True, eq=False)
