@@ -29,7 +29,8 @@ def folder(tmp_path_factory):
     waves += rng.normal(0, 0.3, waves.shape)
     x = np.rint(np.array([4, 4, 12000, 12000])[y, None, None] * waves).astype(np.int16)
     data = from_arrays(x[:200], y[:200], (x[200:], y[200:]))
-    fleet = fit(data, d=4, raw=True, spectrum=True, effort="quick", recipe=Recipe(), epochs=60)
+    settings = {"effort": "quick", "recipe": Recipe(), "epochs": 60, "unknown_percent": 0}
+    fleet = fit(data, d=4, raw=True, spectrum=True, **settings)
     folder = tmp_path_factory.mktemp("tones")
     save_fleet(fleet, folder / "fleet")
     fleet = load_fleet(folder / "fleet")

@@ -7,7 +7,6 @@ import json
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +27,7 @@ FLEETS = ("plain", "spectrum", "cnn", "devices")
 @pytest.fixture(scope="module", params=ARCHIVES)
 def stored(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(Path(__file__).with_name(request.param)) as tar:
-        tar.extractall(folder, filter="data")
+    subprocess.run(["tar", "-xf", Path(__file__).with_name(request.param)], cwd=folder, check=True)
     return folder
 
 
