@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from benchmarks.kernels.measure import measure
 from benchmarks.public_data import LOADERS
+from export.device.costs import matrix_instructions
 from fewbytes import cli
 from fewbytes.sparse import flash_bytes
-from harness.comparison import compare_profiles, matrix_instructions
+from harness.comparison import compare_profiles
 from harness.report import write_cost_plot
 from harness.report.costs import Cost, Duel, verdict
 from train.fleet import Fleet

@@ -4,10 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from export.device.costs import matrix_costs
+from export.device.costs import matrix_instructions
 from fewbytes.encoder import RAW
 from harness.samples import Paths, path_of, share_tests
 from train.baselines.compare import new_task, score, training_of
@@ -15,10 +12,6 @@ from train.baselines.result import METHODS, WHOLE_SAMPLE, Baseline
 from train.fleet import Fleet, Profile, Samples
 from train.fleets import training_samples
 from train.progress import progress_bar
-
-
-def matrix_instructions(weights: NDArray[np.int8]) -> int:
-    return matrix_costs(weights, "cortex-m4").instructions
 
 
 def _training_samples(

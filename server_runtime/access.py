@@ -1,5 +1,6 @@
 """Who may send packets: tokens, TLS, and the rule for addresses that others can reach."""
 
+import re
 import socket
 import ssl
 from pathlib import Path
@@ -10,6 +11,11 @@ from fewbytes.errors import UserError
 from server_runtime.settings import Settings
 from server_runtime.tokens import read_tokens
 from server_runtime.watch import Watch
+
+
+def names_loopback(host_header: str) -> bool:
+    """Another site's page can reach loopback through a name of its own that points there."""
+    return is_loopback(re.sub(r":\d+$", "", host_header).strip("[]").lower())
 
 
 def hosts_to_bind(address: Address, settings: Settings) -> list[str]:

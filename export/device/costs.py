@@ -69,6 +69,11 @@ def matrix_costs(weights: NDArray[Any], target: str, max_flash: int | None = Non
     return kernel_costs(kernel)
 
 
+def matrix_instructions(weights: NDArray[Any]) -> int:
+    """On a Cortex-M4, where projections and networks on the device are compared."""
+    return matrix_costs(weights, "cortex-m4").instructions
+
+
 def exported_preparation(encoder: Encoder) -> Preparation:
     """The encoder's, less all that only W's zero columns would read."""
     assert isinstance(encoder.projection, Projection)

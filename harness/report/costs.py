@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from export.device.costs import matrix_costs
+from export.device.costs import matrix_instructions
 from fewbytes.projection import Projection
 from harness.report.plot import Plot, Point, Series, Tick, error_axis, labelled
 from harness.results import Measurement
@@ -46,7 +46,7 @@ def duels_of(fleet: Fleet, measurement: Measurement) -> list[Duel]:
         profile = measurement.beside(network)
         projection = fleet.profile(profile.name).encoder.projection
         assert isinstance(projection, Projection) and profile.flash_bytes
-        instructions = matrix_costs(projection.weights, "cortex-m4").instructions
+        instructions = matrix_instructions(projection.weights)
         ours = Cost(profile.flash_bytes, instructions, profile.error_percent)
         theirs = Cost(network.flash_bytes, network.instructions, network.error_percent)
         duels.append(Duel(profile.name, profile.effective_samples, ours, theirs))

@@ -54,7 +54,6 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Split": lambda x, sizes, axis: x.split(sizes, axis),
     "Squeeze": torch.squeeze,
     "Transpose": lambda x, perm: x.permute(perm),
-    "Where": torch.where,
 }
 
 

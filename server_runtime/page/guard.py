@@ -1,13 +1,11 @@
 """Who may open the page."""
 
-import re
 from base64 import b64decode
 from collections.abc import Mapping
 from pathlib import Path
 
-from fewbytes.address import is_loopback
 from fewbytes.errors import UserError
-from server_runtime.access import Access
+from server_runtime.access import Access, names_loopback
 from server_runtime.settings import Settings
 from server_runtime.tokens import digest, read_tokens
 from server_runtime.watch import Watch
@@ -46,9 +44,8 @@ class Guard:
 
     def admits(self, headers: Mapping[str, str]) -> bool:
         if self._is_private:
-            # Another site's page can reach loopback through a name of its own that points there.
-            host = re.sub(r":\d+$", "", headers.get("host", "")).strip("[]").lower()
-            return is_loopback(host) and not any(name in headers for name in _PROXY_HEADERS)
+            is_proxied = any(name in headers for name in _PROXY_HEADERS)
+            return names_loopback(headers.get("host", "")) and not is_proxied
         token = _token(headers.get("authorization", ""))
         devices = self._access.tokens or {}
         return bool(token) and digest(token) in self._operators and digest(token) not in devices

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
-from fewbytes.address import is_loopback
 from fewbytes.packet import MAX_AGE_S, Status, is_device_name, parse_count
-from server_runtime.access import Access
+from server_runtime.access import Access, names_loopback
 from server_runtime.batcher import Batcher
 from server_runtime.catalog import Route
 from server_runtime.page.site import PATHS, Response
@@ -89,8 +88,7 @@ class Api:
             owner = tokens.get(digest(token.strip())) if scheme.lower() == "bearer" else None
             return owner and (certified or owner)
         # A page in a browser can reach loopback too, but not without showing where it came from.
-        host = re.sub(r":\d+$", "", headers.get("host", "localhost")).strip("[]")
-        is_local = is_loopback(host.lower()) and "origin" not in headers
+        is_local = names_loopback(headers.get("host", "localhost")) and "origin" not in headers
         return certified or (own if is_local else None)
 
     def admit(self, head: Head, certified: str | None, host: str) -> Upload | Response | None:

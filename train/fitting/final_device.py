@@ -1,6 +1,6 @@
 """The device's side of the fit that a fleet keeps. The search's trials need none of this."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from train.payloads import NO_CLASS, Payloads, Role, sample_keys
 _CALIBRATION_SAMPLES = 512
 _CHUNK_VALUES = 1 << 22
 _LEAST_HELD, _MOST_HELD = 8, 4096  # fewer tell nothing; of more, only so many are scored
-_DRAWS_FOR_A_PAYLOAD, _MOST_AUGMENTED, _AUGMENTED_VALUES = 8, 1 << 16, 1 << 26
+_DRAWS_FOR_A_PAYLOAD = 8
 
 
 @dataclass(frozen=True)
@@ -132,11 +132,9 @@ class FinalDeviceSide(DeviceSide):
         ]
         keys = sample_keys(fingerprints(self._raw.x))
         draws = self._schedule.steps * self._schedule.batch
-        count = min(
-            draws // _DRAWS_FOR_A_PAYLOAD, _MOST_AUGMENTED, _AUGMENTED_VALUES // statistics.m
-        )
+        count = max(1, draws // _DRAWS_FOR_A_PAYLOAD)
         seed_torch(self._seed, statistics.x.device)
-        trained = training_payloads(samples.x, keys, self._batches, senders, max(1, count))
+        trained = training_payloads(samples.x, keys, self._batches, senders, count)
 
         test = test or self._raw.take(np.arange(0))
         test_x, test_keys = self._plan.preparation(test.x), sample_keys(fingerprints(test.x))
@@ -146,7 +144,7 @@ class FinalDeviceSide(DeviceSide):
         ):
             parts = (
                 own,
-                Payloads.of(Role.VALIDATION, held.numpy(), samples.y[rows], keys[rows % len(keys)]),
+                Payloads.of(Role.VALIDATION, held.numpy(), samples.y[rows], keys[rows]),
                 Payloads.of(Role.JUNK, sent(self._junk, by), NO_CLASS, 0),
                 Payloads.of(Role.TEST, sent(test_x, by), test.y, test_keys),
             )
@@ -169,9 +167,7 @@ def _in_integers(
     """Exact at the origin. For uncentred samples that is a blank one, and faint ones lie near."""
     if floats.weights is None or floats.bias is None:
         return Identity(len(floats.scale))
-    rounded = quantise(floats.weights, floats.bias, some)
-    bias = rounded.divisors * (floats.weights @ origin + floats.bias) - rounded.weights @ origin
-    return replace(rounded, bias=bias.round().astype(np.int32))
+    return quantise(floats.weights, floats.bias, some, exact_at=origin)
 
 
 def _before_rounding(

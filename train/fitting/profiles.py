@@ -20,19 +20,28 @@ from train.model.transition import for_levels
 from train.payloads import Role
 
 
-def _metrics(fleet: Fleet, profile: Profile, trained: TrainedProjection) -> Metrics | None:
+def measured(fleet: Fleet, profile: Profile, clipped_percent: float = 0.0) -> Metrics | None:
+    """What the payloads of its test part show, if it has one."""
     if not profile.payloads or not (test := profile.payloads.having(Role.TEST)):
         return None
-    exact = fleet.answers(profile, test.levels)
-    is_raw = isinstance(trained.projection, Identity)
-    unrounded = exact if is_raw else fleet.answers(profile, trained.unrounded)
-    return Metrics(
-        len(test),
-        100 * float(np.mean(exact.nearest != test.y)),
-        100 * float(np.mean(unrounded.nearest != test.y)),
-        100 * int(trained.clipped[0]) / test.levels.size,
-        100 * float(exact.is_unknown.mean()),
+    answers = fleet.answers(profile, test.levels)
+    error, unknown = (
+        100 * float(x.mean()) for x in (answers.nearest != test.y, answers.is_unknown)
     )
+    return Metrics(len(test), error, None, clipped_percent, unknown)
+
+
+def _metrics(fleet: Fleet, profile: Profile, trained: TrainedProjection) -> Metrics | None:
+    """With what only a first fit knows: the values before they were rounded and clipped."""
+    if not (profile.payloads and (metrics := measured(fleet, profile))):
+        return None
+    test, unrounded = profile.payloads.having(Role.TEST), metrics.error_percent
+    if not isinstance(trained.projection, Identity):
+        unrounded = 100 * float(
+            np.mean(fleet.answers(profile, trained.unrounded).nearest != test.y)
+        )
+    clipped = 100 * int(trained.clipped[0]) / test.levels.size
+    return replace(metrics, float_error_percent=unrounded, clipped_percent=clipped)
 
 
 def _fingerprint(fleet: Fleet, plan: Plan) -> bytes:

@@ -13,7 +13,8 @@ from train.payloads import Payloads, Role, kept_rows
 
 Sender = tuple[Projection | Identity, int]  # with its bits
 
-MOST_COPIES = 64  # augmented ones, of each sample
+_MOST_COPIES = 64  # augmented ones, of each sample
+_MOST_AUGMENTED, _AUGMENTED_VALUES = 1 << 16, 1 << 26
 _CHUNK_VALUES = 1 << 22
 
 
@@ -36,12 +37,17 @@ def _sent_unclipped(by: Sender) -> Callable[[NDArray[np.float32]], NDArray[np.ui
     return lambda x: (x @ weights + bias).clip(0, 255).astype(np.uint8) >> np.uint8(8 - bits)
 
 
+def most_augmented(samples: int, values_each: int) -> int:
+    """How many augmented copies of so many samples are made at most."""
+    return min(_MOST_COPIES * samples, _MOST_AUGMENTED, _AUGMENTED_VALUES // values_each)
+
+
 def training_payloads(
     x: NDArray[np.uint8],
     keys: NDArray[np.uint64],
     batches: Batches,
     senders: Sequence[Sender],
-    augmented: int,
+    augmented: int = _MOST_AUGMENTED,
 ) -> list[Payloads]:
     """For each sender, these prepared samples and at most so many augmented ones.
 
@@ -49,7 +55,7 @@ def training_payloads(
     """
     statistics, count = batches.statistics, len(keys)
     y, origin, gain = statistics.y.cpu().numpy(), statistics.origin, statistics.gain
-    draws = -(-min(augmented, MOST_COPIES * count) // batches.size)
+    draws = -(-min(augmented, most_augmented(count, statistics.m)) // batches.size)
     senders_of_floats = [_sent_unclipped(each) for each in senders]
     parts: list[list[Payloads]] = [[] for _ in senders]
     for draw in range(draws):

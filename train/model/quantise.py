@@ -19,9 +19,18 @@ def _round_row(row: NDArray[np.float64], centred: NDArray[np.float32]) -> NDArra
     return min(nearest, diffused, key=lambda r: float(np.std(centred @ (r - row).astype("f4"))))
 
 
-def quantise(weights: NDArray[Any], bias: NDArray[Any], x: NDArray[np.uint8]) -> Projection:
-    """The integer form of z = floor(weights @ x + bias), calibrated on a few prepared samples."""
+def quantise(
+    weights: NDArray[Any],
+    bias: NDArray[Any],
+    x: NDArray[np.uint8],
+    exact_at: NDArray[Any] | None = None,
+) -> Projection:
+    """The integer form of z = floor(weights @ x + bias), calibrated on a few prepared samples.
+
+    The bias makes up for the rounding of the weights at one input: by default the samples' mean.
+    """
     mean = x.mean(axis=0)
+    anchor = mean if exact_at is None else exact_at
     centred = x - mean.astype(np.float32)
     rows, biases, divisors = [], [], []
     for row, offset in zip(weights.astype(np.float64), bias, strict=True):
@@ -31,7 +40,7 @@ def quantise(weights: NDArray[Any], bias: NDArray[Any], x: NDArray[np.uint8]) ->
         divisor = exact_divisor(min(127 / largest, room / total))
         rounded = _round_row((row * divisor).clip(-127, 127), centred)
         rows.append(rounded)
-        biases.append(round(divisor * (offset + row @ mean) - rounded @ mean))
+        biases.append(round(divisor * (offset + row @ anchor) - rounded @ anchor))
         divisors.append(divisor)
     return Projection(
         np.array(rows, np.int8), np.array(biases, np.int32), np.array(divisors, np.int32)

@@ -15,7 +15,7 @@ from train.fitting.held_back import held_back
 from train.fitting.made_up import made_up_junk
 from train.fitting.recipe import Recipe, Settings
 from train.fitting.request import training_set
-from train.fitting.sending import MOST_COPIES, sender, sent, training_payloads
+from train.fitting.sending import most_augmented, sender, sent, training_payloads
 from train.fitting.torch_setup import best_device, seed_torch
 from train.fleet import Profile, Samples
 from train.payloads import NO_CLASS, Payloads, Role, sample_keys
@@ -23,7 +23,7 @@ from train.relearn.logs import Logged
 
 Keys = NDArray[np.uint64]
 
-_AUGMENTED, _AUGMENTED_VALUES, _BATCH = 1 << 16, 1 << 26, 64
+_BATCH = 64
 
 
 def keys_of(samples: Samples) -> Keys:
@@ -107,8 +107,7 @@ def _with_new_samples(
     statistics = samples.statistics(recipe.centre)
     batches = Batches(statistics, preparation.x_type, recipe, _BATCH)
     senders = [sender(lesson.profile.encoder) for lesson in lessons]
-    count = min(_AUGMENTED, _AUGMENTED_VALUES // preparation.m)
-    extended, made = [], training_payloads(samples.x, keys, batches, senders, count)
+    extended, made = [], training_payloads(samples.x, keys, batches, senders)
     for lesson, by, own in zip(lessons, senders, made, strict=True):
         clean = Payloads.of(Role.TRAINING, sent(samples.x[: len(new)], by), new.y, keys)
         parts = [own.renumbered(numbers), lesson.validation(clean, new.groups, seed)]
@@ -125,7 +124,7 @@ def _augmented_alike(new: Payloads, known: Payloads, bits: int, seed: int) -> Pa
     clean, copies = known.having(Role.TRAINING), known.having(Role.AUGMENTED)
     source = relabelled(copies.keys, np.full(len(copies), -1), clean.keys, np.arange(len(clean)))
     moves = (copies.levels.astype(np.int16) - clean.levels[source])[source >= 0]
-    count = min(MOST_COPIES * len(new), _AUGMENTED, _AUGMENTED_VALUES // 16 // new.levels.shape[1])
+    count = most_augmented(len(new), 16 * new.levels.shape[1])
     rows = rng.integers(len(new), size=count if len(moves) else 0)
     moved = new.levels[rows] + rng.choice(moves, len(rows)) * rng.choice((-1, 1), (len(rows), 1))
     levels = moved.clip(0, 2**bits - 1).astype(np.uint8)

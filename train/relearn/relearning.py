@@ -11,9 +11,9 @@ from fewbytes.errors import UserError
 from train.data.labels import lookalikes
 from train.data.more import Source
 from train.fitting.calibrating import calibrated
+from train.fitting.profiles import measured
 from train.fitting.recipe import Settings
-from train.fleet import Fleet, Metrics, Profile
-from train.payloads import Role
+from train.fleet import Fleet
 from train.relearn.balance import balanced
 from train.relearn.changes import Change, change
 from train.relearn.course import Course
@@ -38,17 +38,6 @@ class ClearlyWorse(UserError):
             f"would err on {worse.old.after_percent:.1f}% of the old classes instead of "
             f"{worse.old.before_percent:.1f}%; check the labels, or give --force."
         )
-
-
-def _metrics(fleet: Fleet, profile: Profile, before: Profile) -> Metrics | None:
-    if not profile.payloads or not (test := profile.payloads.having(Role.TEST)):
-        return None
-    answers = fleet.answers(profile, test.levels)
-    error, unknown = (
-        100 * float(x.mean()) for x in (answers.nearest != test.y, answers.is_unknown)
-    )
-    clipped = before.metrics.clipped_percent if before.metrics else 0.0
-    return Metrics(len(test), error, None, clipped, unknown)
 
 
 def relearn(
@@ -122,9 +111,10 @@ def _taught(old: Fleet, course: Course, settings: Settings, progress: bool) -> R
         )
         profile = calibrated(new, replace(profile, payloads=payloads), early, share)
         changes.append(change(old, new, profile, early, payloads))
+        clipped = before.metrics.clipped_percent if before.metrics else 0.0  # W is the same
         profile = replace(
             profile,
-            metrics=_metrics(new, profile, before),
+            metrics=measured(new, profile, clipped),
             training=before.training | {"unknown_percent": share, "relearned": True},
             test=course.tests.get(profile.name),
             payloads=payloads.bounded(profile.encoder.bits),
