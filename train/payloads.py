@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -29,13 +29,25 @@ class Payloads:
     y: NDArray[np.int64]  # [n]; NO_CLASS for junk
     roles: NDArray[np.uint8]  # [n]
     keys: NDArray[np.uint64]  # [n]: a hash of the sample, which all rows made from it share
+    groups: NDArray[np.uint64]  # [n]: the key of its group's first sample, or else its own
 
     @classmethod
-    def of(cls, role: Role, levels: NDArray[np.uint8], y: ArrayLike, keys: ArrayLike) -> "Payloads":
+    def of(
+        cls,
+        role: Role,
+        levels: NDArray[np.uint8],
+        y: ArrayLike,
+        keys: ArrayLike,
+        groups: NDArray[Any] | None = None,
+    ) -> "Payloads":
         def column(values: ArrayLike, dtype: type) -> NDArray[Any]:
             return np.broadcast_to(np.asarray(values, dtype), len(levels)).copy()
 
-        return cls(levels, column(y, np.int64), column(role, np.uint8), column(keys, np.uint64))
+        keys = firsts = column(keys, np.uint64)
+        if groups is not None:
+            _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+            firsts = keys[first[group]]
+        return cls(levels, column(y, np.int64), column(role, np.uint8), keys, firsts)
 
     @classmethod
     def joined(cls, parts: Iterable["Payloads"]) -> "Payloads":
@@ -51,29 +63,33 @@ class Payloads:
     def having(self, *roles: Role) -> "Payloads":
         return self.take(np.isin(self.roles, roles))
 
+    def in_role(self, role: Role) -> "Payloads":
+        return replace(self, roles=np.full_like(self.roles, role))
+
     def renumbered(self, numbers: NDArray[np.int64]) -> "Payloads":
         return replace(self, y=np.append(numbers, NO_CLASS)[self.y])
 
     def validated_on_test(self) -> "Payloads":
         """For a device's side that has been trained on every other sample."""
         test, others = self.having(Role.TEST), self.take(self.roles != Role.VALIDATION)
-        return Payloads.joined(
-            [others, Payloads.of(Role.VALIDATION, test.levels, test.y, test.keys)]
-        )
+        return Payloads.joined([others, test.in_role(Role.VALIDATION)])
 
     def bounded(self, bits: int) -> "Payloads":
         parts, size = (self.having(role) for role in Role), self.levels.shape[1] * bits
         return Payloads.joined(part.take(kept_rows(part.y, size)) for part in parts)
 
     def arrays(self, bits: int) -> dict[str, NDArray[Any]]:
-        """With the levels packed, as a device sends them."""
+        """With the levels packed, as a device sends them, and the groups only if there are any."""
         packed = packing.pack(self.levels << np.uint8(8 - bits), bits)
-        return vars(self) | {"levels": packed, "y": self.y.astype(np.int32)}
+        arrays = vars(self) | {"levels": packed, "y": self.y.astype(np.int32)}
+        if np.array_equal(self.groups, self.keys):
+            del arrays["groups"]
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], d: int, bits: int) -> "Payloads":
-        packed, y, roles, keys = (arrays[each.name] for each in fields(cls))
-        return cls(packing.unpack(packed, d, bits), y.astype(np.int64), roles, keys)
+        levels, y = packing.unpack(arrays["levels"], d, bits), arrays["y"].astype(np.int64)
+        return cls(levels, y, arrays["roles"], arrays["keys"], arrays.get("groups", arrays["keys"]))
 
 
 def sample_keys(prints: NDArray[np.uint64]) -> NDArray[np.uint64]:

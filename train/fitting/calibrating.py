@@ -91,12 +91,16 @@ def _with_prototypes(
     return replace(profile, prototypes=prototypes, calibration=calibration)
 
 
-def _threshold(held: Floats, before: Floats, after: Floats, share: float) -> float:
-    """From the validation scores, and those of training payloads at that time and at the end."""
+def _threshold(held: Floats, cases: int, before: Floats, after: Floats, share: float) -> float:
+    """From the validation scores, and those of training payloads at that time and at the end.
+
+    One new case in cases + 1 scores below all those that were held back, however many samples
+    each of them has. For a smaller share the threshold must lie lower still.
+    """
     if not share:
         return NEVER
     level = float(np.quantile(held if len(held) else before, share, method="weibull"))
-    level -= _TAIL * before.std() * max(0, -np.log(share * (len(held) + 1)))  # beyond the lowest
+    level -= _TAIL * before.std() * max(0, -np.log(share * (cases + 1)))
     rank = max(_LEAST_RANK, float(np.mean(before < level)))
     return float(level + np.quantile(after, rank) - np.quantile(before, rank))
 
@@ -137,8 +141,9 @@ def calibrated(fleet: Fleet, profile: Profile, early: Early, unknown_percent: fl
     scores = calibration.scores(held_logits, profile.distances(held.levels))
     before = calibration.scores(early.fleet.logits(early.profile, reference), distances)
     after, share = calibration.scores(logits, distances), unknown_percent / 100
-    is_answered = scores >= _threshold(scores, before, before, share)
+    cases = len({*zip(held.groups.tolist(), held.y.tolist(), strict=True)})  # which score alike
+    is_answered = scores >= _threshold(scores, cases, before, before, share)
     temperature = _temperature(calibration, held_logits[is_answered], held.y[is_answered])
-    threshold = _threshold(scores, before, after, share)
+    threshold = _threshold(scores, cases, before, after, share)
     calibration = replace(calibration, threshold=threshold, temperature=temperature)
     return replace(profile, calibration=calibration)

@@ -139,14 +139,15 @@ class FinalDeviceSide(DeviceSide):
         test = test or self._raw.take(np.arange(0))
         test_x, test_keys = self._plan.preparation(test.x), sample_keys(fingerprints(test.x))
         rows, finished = self._validated, []
+        groups = None if samples.groups is None else samples.groups[rows]
         for floats, by, own, held in zip(
             folded, senders, trained, self._validation_levels, strict=True
         ):
             parts = (
                 own,
-                Payloads.of(Role.VALIDATION, held.numpy(), samples.y[rows], keys[rows]),
+                Payloads.of(Role.VALIDATION, held.numpy(), samples.y[rows], keys[rows], groups),
                 Payloads.of(Role.JUNK, sent(self._junk, by), NO_CLASS, 0),
-                Payloads.of(Role.TEST, sent(test_x, by), test.y, test_keys),
+                Payloads.of(Role.TEST, sent(test_x, by), test.y, test_keys, test.groups),
             )
             tested = _before_rounding(floats, *by, test_x)
             finished.append(TrainedProjection(by[0], *floats[:2], Payloads.joined(parts), *tested))

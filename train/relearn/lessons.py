@@ -55,7 +55,8 @@ class Lesson:
         if profile.payloads:
             return cls(profile, profile.payloads)
         test = test or Samples(np.empty((0, *profile.encoder.preparation.shape)), np.arange(0))
-        tested = Payloads.of(Role.TEST, profile.encoder.levels(test.x), test.y, keys_of(test))
+        levels = profile.encoder.levels(test.x)
+        tested = Payloads.of(Role.TEST, levels, test.y, keys_of(test), test.groups)
         return cls(profile, tested.validated_on_test())
 
     def corrected(self, keys: Keys, y: NDArray[np.int64]) -> "Lesson":
@@ -74,7 +75,7 @@ class Lesson:
         is_held = held_back(clean.y, groups, seed)
         if not self.profile.payloads:  # then there is no telling which of them W was trained on
             is_held &= clean.y >= len(self.profile.encoder.classes)
-        return Payloads.of(Role.VALIDATION, clean.levels, clean.y, clean.keys).take(is_held)
+        return Payloads.of(Role.VALIDATION, clean.levels, clean.y, clean.keys, groups).take(is_held)
 
 
 def with_samples(lessons: Sequence[Lesson], data: MoreData, seed: int) -> list[Lesson]:
