@@ -149,14 +149,6 @@ class Preparation:
         return front_end.needs(signal).ravel()
 
     @cached_property
-    def column_groups(self) -> NDArray[np.intp]:
-        """[m]: bytes of one number are saved only if W reads none of them; -1 saves little."""
-        if not self.front_ends:
-            return np.full(self.m, -1)
-        front_end, signal = self.stages[-1]
-        return front_end.groups(signal).ravel()
-
-    @cached_property
     def x_shape(self) -> tuple[int, ...]:
         """Of the prepared bytes: the sample's, or the last front end's less its axes of 1."""
         if not self.front_ends:

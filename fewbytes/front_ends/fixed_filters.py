@@ -176,10 +176,6 @@ class FixedFilters:
             needed[starts[:, None] + kernel.dilation * np.arange(TAPS), kernel.channel] = True
         return needed
 
-    def groups(self, signal: Signal) -> NDArray[np.intp]:
-        kernels = np.arange(self.counts) // len(self.thresholds[0])
-        return np.pad(kernels, (0, signal.channels), constant_values=-1)
-
     def plan(self, signal: Signal) -> Plan:
         counts, means = self._wanted(signal)
         tallies, channels = [], means.copy()

@@ -52,12 +52,6 @@ class FrontEnd(Protocol):
     def needs(self, signal: Signal) -> Mask:
         """[time, channels]: the inputs on which its wanted bytes may depend."""
 
-    def groups(self, signal: Signal) -> NDArray[np.intp]:
-        """For each byte, a number that it shares with those that can only be saved with it.
-
-        -1 stands for a byte whose loss would save next to nothing.
-        """
-
     def work(self, signal: Signal, core: Core) -> Work:
         """Of its C, which may give any value for a byte that is not wanted."""
 

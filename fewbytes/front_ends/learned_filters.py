@@ -166,9 +166,6 @@ class LearnedFilters:
                 )
         return needed
 
-    def groups(self, signal: Signal) -> NDArray[np.intp]:
-        return np.broadcast_to(np.arange(self.layers[-1].filters), self.output_shape(signal))
-
     def plan(self, signal: Signal, core: Core) -> Plan:
         """Without the last layer's unwanted filters, as far as they come in fours."""
         *earlier, last = self.layers

@@ -37,9 +37,6 @@ class Relative:
         """Any of them may be the greatest."""
         return np.tile(np.arange(signal.channels) >= self.skip, (signal.time, 1))
 
-    def groups(self, signal: Signal) -> NDArray[np.intp]:
-        return np.full(self.output_shape(signal), -1)
-
     def held(self, signal: Signal) -> int:
         """The bytes that the C holds, in whole vectors."""
         count = signal.time * (signal.channels - self.skip)

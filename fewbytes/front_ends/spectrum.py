@@ -135,11 +135,6 @@ class Spectrum:
             needed[at * step : (at + 1) * step - self.hop + self.frame] |= wanted.any(axis=0)
         return needed
 
-    def groups(self, signal: Signal) -> NDArray[np.intp]:
-        """One transform gives all the bands of a channel."""
-        channels = np.arange(signal.channels) - (signal.channels == 1)
-        return np.broadcast_to(channels, self.output_shape(signal))
-
     def work(self, signal: Signal, core: Core) -> Work:
         extent, half = self.extent(signal), self.frame // 2
         tables = self.cosines[: half // 2 + 1].nbytes + MANTISSAS.nbytes

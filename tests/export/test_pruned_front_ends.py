@@ -94,11 +94,3 @@ def test_a_trigger_needs_every_reading_and_plain_bytes_only_their_own():
     used = np.arange(plain.m) % 3 == 0
     assert plain.pruned(used).needed_readings.tolist() == used.tolist()
     assert exported_preparation(encoder_for(plain)).needed_readings.all()
-
-
-def test_the_columns_of_a_group_are_saved_together():
-    groups = {name: CASES[name][0]()[0].column_groups.tolist() for name in CASES}
-    assert groups["only means"] == [*np.arange(16) // 4, -1, -1]
-    assert groups["filters"] == [*range(14)] * 4
-    assert groups["bins"][:6] == [0, 1, 2] * 2
-    assert set(spectrum_case((512,), "int16")[0].column_groups) == {-1}
