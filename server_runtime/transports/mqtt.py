@@ -25,6 +25,7 @@ from server_runtime.transports.mqtt_5 import Mqtt5Link
 log = logging.getLogger(__name__)
 MAX_BACKLOG = 32768  # messages in hand
 _MAX_TOPIC_CHARACTERS = 4096
+_GATHER_S = 0.002  # uplinks then share a batch and a sync; a radio's reply has a second or more
 _RETRY_S = 1
 _DRAIN_S = 5
 
@@ -104,6 +105,7 @@ class Bridge:
         self._is_kept = bool(session.expiry_s)
         self.link = _link_type(session)(broker, session, self._receive)
         self.held: dict[Uplink, _UplinkSender] = {}  # those that could not be recorded yet
+        self._gathered: list[_UplinkSender] = []
 
     async def record(self, lines: list[str]) -> None:
         assert self._broker.results_topic and isinstance(self.link, Mqtt5Link)
@@ -154,10 +156,16 @@ class Bridge:
         if not (uplink := network.parse(incoming.message.payload)):
             self._skip(incoming, Status.MALFORMED)
         elif uplink.port and uplink.packet and wanted_port in (None, uplink.port):
-            sender = _UplinkSender(self, incoming, uplink)
-            self._batcher.submit(sender, uplink.packet, sender.sampled_at)
+            if not self._gathered:
+                asyncio.get_running_loop().call_later(_GATHER_S, self._submit_gathered)
+            self._gathered.append(_UplinkSender(self, incoming, uplink))
         else:
             self._skip(incoming)
+
+    def _submit_gathered(self) -> None:
+        gathered, self._gathered = self._gathered, []
+        for sender in gathered:
+            self._batcher.submit(sender, sender.uplink.packet, sender.sampled_at)
 
     def answer_uplink(self, sender: _UplinkSender, reply: bytes) -> None:
         if reply[0] == Status.OVERLOADED:
@@ -173,9 +181,8 @@ class Bridge:
 
     def retry(self) -> None:
         """Do for LoRaWAN devices what others do for themselves: send refused packets again."""
-        held, self.held = self.held, {}
-        for uplink, each in held.items():
-            self._batcher.submit(each, uplink.packet, each.sampled_at)
+        self._gathered[:0], self.held = self.held.values(), {}
+        self._submit_gathered()
 
     async def keep_retrying(self) -> None:
         while True:
