@@ -54,6 +54,7 @@ def print_next(module: str, *arguments: object) -> None:
 def run(main: Callable[[], int | None]) -> NoReturn:
     """Exit with main's status; a user's mistake becomes one line and status 2."""
     atexit.register(gc.freeze)  # or Python spends most of a second collecting torch as it exits
+    gc.set_threshold(50_000)  # and a fifth of its start
     try:
         status = main() or 0
         sys.stdout.flush()
