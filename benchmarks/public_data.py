@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from train import from_arrays
 from train.data.datasets import Arrays, Dataset
 from train.data.loading import load_dataset
 
@@ -33,12 +34,29 @@ def unaligned_gestures(count: int, seed: int) -> Arrays:
     return (x + rng.normal(0, 0.8, x.shape)).astype(np.float32), y
 
 
+def uneven_table(count: int, seed: int) -> Arrays:
+    """Made-up readings of 128 sensors, on scales from 0.01 to 1,000, for 6 substances.
+
+    Nearly all of their spread comes from the amount and from a drift that the sensors share.
+    """
+    rng = np.random.default_rng(seed)
+    y, amounts = np.arange(count) % 6, rng.lognormal(0, 0.6, (count, 1))
+    signatures = 1 + 0.05 * rng.normal(size=(6, 128))
+    drift = (
+        rng.normal(size=(count, 48)) * 0.3 / np.arange(1, 49) ** 0.5 @ rng.normal(size=(48, 128))
+    )
+    x = amounts ** rng.uniform(0.5, 1, 128) * signatures[y] + drift
+    x += rng.normal(0, 0.05, x.shape)
+    return (x * 10 ** rng.uniform(-2, 3, 128)).astype(np.float32), y
+
+
 Loader = Callable[[Path, int], Dataset]  # from the data's folder and a seed
 
 LOADERS: dict[str, Loader] = {
     "yaleb": lambda root, seed: load_dataset(root / "yaleb/YaleB_32x32.mat", seed=seed),
     "mnist": lambda root, seed: load_dataset(root / "mnist"),
     "optdigits": lambda root, seed: load_dataset(root / "optdigits"),
+    "uneven-table": lambda root, seed: from_arrays(*uneven_table(2400, seed), seed=seed),
 }
 SIGNALS: dict[str, tuple[Loader, int]] = {  # each with its payload bytes
     "activity": (lambda root, seed: load_dataset(root / "activity.npz"), 7),

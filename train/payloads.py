@@ -81,7 +81,7 @@ class Payloads:
     def arrays(self, bits: int) -> dict[str, NDArray[Any]]:
         """With the levels packed, as a device sends them, and the groups only if there are any."""
         packed = packing.pack(self.levels << np.uint8(8 - bits), bits)
-        arrays = vars(self) | {"levels": packed, "y": self.y.astype(np.int32)}
+        arrays: dict[str, Any] = vars(self) | {"levels": packed, "y": self.y.astype(np.int32)}
         if np.array_equal(self.groups, self.keys):
             del arrays["groups"]
         return arrays

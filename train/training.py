@@ -81,7 +81,8 @@ def fit(
     request = new_request(None, data, sizing, settings, progress, wants_raw=wants_raw)
     request = _with_projection(request, settings)
     base = empty_fleet(data.classes, request.samples.preparation, architecture, settings)
-    fleet = fit_profiles(base, [request], settings, checkpoint, progress)
+    is_open = architecture in (None, Architecture())
+    fleet = fit_profiles(base, [request], settings, checkpoint, progress, sizes_classifier=is_open)
     training = {"source": data.source, **fleet.profiles[0].training}
     return replace(fleet, test=data.test, training=training)
 
@@ -120,7 +121,8 @@ def fit_devices(
     requests = [device_request(device, settings, progress, for_cnn=for_cnn) for device in devices]
     classes = all_classes([device.data.classes for device in devices])
     base = join or empty_fleet(classes, requests[0].samples.preparation, architecture, settings)
-    fleet = fit_profiles(base, requests, settings, checkpoint, progress)
+    is_open = not join and architecture in (None, Architecture())
+    fleet = fit_profiles(base, requests, settings, checkpoint, progress, sizes_classifier=is_open)
     profiles = []
     for profile, data in zip(fleet.profiles, (device.data for device in devices), strict=True):
         test = data.test and replace(data.test, y=fleet.class_numbers(data.classes)[data.test.y])
@@ -142,7 +144,9 @@ def fit_profile(
     progress: bool = False,
 ) -> Profile:
     """Train a projection and its transition against the fleet's classifier, with its recipe."""
-    recipe = Recipe(**fleet.training["recipe"]) if "recipe" in fleet.training else None
+    recipe = None
+    if stored := fleet.training.get("recipe"):
+        recipe = Recipe(**stored | {"frozen": False})  # a fixed W won only at the fleet's own sizes
     settings = Settings(
         effort,
         seed,

@@ -10,7 +10,7 @@ from fewbytes.sample import picture_type
 from train import Architecture, Recipe, fit, from_arrays
 from train.fitting.augmentation import Batches
 from train.fitting.optimiser import Optimiser
-from train.fitting.schedule import cnn_schedule
+from train.fitting.schedule import Schedule, cnn_schedule
 from train.fitting.statistics import Statistics
 from train.model.classifiers import build_classifier
 from train.scaling import choose_preparation
@@ -44,12 +44,12 @@ def test_muon_moves_a_dense_layer_evenly_in_all_directions(widths):
     spec = Architecture("cnn", widths, 12).spec(10, picture_type((16, 16)))
     network = build_classifier(spec)
     dense = network[-4].weight.detach().zero_()
-    optimiser = Optimiser(torch.nn.Linear(1, 1), network, spec, batch=256)
+    optimiser = Optimiser(torch.nn.Linear(1, 1), network, spec, Schedule(1, 256))
     for weight in network.parameters():
         weight.grad = torch.randn_like(weight)
     left, _, right = torch.linalg.svd(network[-4].weight.grad, full_matrices=False)
     network[-4].weight.grad = left * torch.logspace(0, -1, 12) @ right
-    optimiser.advance(0.5)
+    optimiser.advance(0)
     steps = torch.linalg.svdvals(dense)
     assert steps.max() < 2 * steps.min()
     assert (left.T @ dense @ right.T).diagonal().max() < 0

@@ -109,12 +109,12 @@ def test_the_limit_covers_a_front_end_too():
 @pytest.mark.parametrize(
     ("shape", "kept", "held", "harm", "expected"),
     [
-        ((32, 32), 0, 400, {}, 0),  # too few to tell
-        ((32, 32), 92, 100, {}, 92),
-        ((32, 32), 92, 400, {56: 0.2}, 92),
+        ((32, 32), 0, 400, {}, 148),  # too few to tell, so only the mild step
+        ((32, 32), 0, 100, {}, 0),
+        ((32, 32), 0, 400, {148: 0.2}, 0),
         ((32, 32), 0, 20_000, {36: 0.05}, 72),
         ((32, 32), 92, 400, {}, 56),
-        ((512, 2), 92, 400, {}, 92),  # a signal gets no benefit of the doubt
+        ((512, 2), 0, 400, {}, 0),  # for a signal no step is mild
         ((512, 2), 0, 20_000, {72: 0.05}, 148),
         ((8, 8), 0, 20_000, {}, 0),
     ],
@@ -126,5 +126,7 @@ def test_a_budget_is_pruned_as_far_as_validation_allows(shape, kept, held, harm,
 
     preparation = Preparation.of_bytes(shape).settled(np.zeros((1, *shape), np.uint8))
     budget, given = (ProfileSize(48, 1, kept=kept, may_thin=each) for each in (True, False))
-    assert thinned(budget, preparation, losses).kept == expected
-    assert thinned(given, preparation, losses).kept == kept
+    assert thinned(budget, preparation, 2000, losses).kept == expected
+    if expected == 148 and shape == (32, 32):  # more samples can use more weights
+        assert [thinned(budget, preparation, n, losses).kept for n in (4800, 9000)] == [200, 0]
+    assert thinned(given, preparation, 2000, losses).kept == kept

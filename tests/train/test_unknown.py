@@ -39,3 +39,30 @@ def test_only_the_commonest_classes_lose_payloads_to_the_limit(counts):
     kept = np.bincount(y[payloads.kept_rows(y, (1 << 27) // most)], minlength=len(counts))
     assert min(len(y), most - len(counts)) <= kept.sum() <= most
     assert kept.tolist() == np.minimum(counts, kept.max()).tolist()
+
+
+def test_few_good_samples_of_new_people_are_unknown_though_training_met_few():
+    def people(count, rng):
+        groups, y = np.repeat(np.arange(count), 100), np.arange(100 * count) % 5
+        habits = rng.normal(0, 0.25, (count, 5, 8)) * rng.lognormal(0, 0.3, (count, 1, 1))
+        return centres[y] + habits[groups, y] + rng.normal(0, 0.3, (len(y), 8)), y, groups
+
+    shares = []
+    for rng in map(np.random.default_rng, range(4)):
+        centres = rng.normal(size=(5, 8))
+        x, y, groups = people(6, rng)
+        fleet = fit(
+            from_arrays(x, y, people(60, rng)[:2], groups=groups), 6, recipe=Recipe(length=0.3)
+        )
+        shares.append(fleet.profile().metrics.unknown_percent)
+        stored = payloads.Payloads.from_arrays(fleet.profile().payloads.arrays(8), 6, 8)
+        assert len(set(stored.having(payloads.Role.VALIDATION).groups)) == 1
+    assert 0 < max(shares) < 3
+
+
+def test_a_fixed_projection_is_not_calibrated_on_samples_that_it_knows_by_heart():
+    rng, y = np.random.default_rng(0), np.arange(2400) % 4
+    x = rng.normal(size=(2400, 120)) + 0.3 * rng.normal(size=(4, 120))[y]
+    data = from_arrays(x[:400], y[:400], (x[400:], y[400:]))
+    fleet = fit(data, 3, recipe=Recipe(start="lda", frozen=True, length=0.5), unknown_percent=10)
+    assert 4 < fleet.profile().metrics.unknown_percent < 16

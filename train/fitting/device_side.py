@@ -14,6 +14,8 @@ from train.fitting.schedule import Schedule
 from train.fitting.torch_setup import seed_torch
 from train.fitting.training_set import Plan, TrainingSet
 
+_USUAL_DRAWS = 1_400_000  # a shorter fit needs larger steps, and a longer one gains from smaller
+
 
 class DeviceSide:
     """Each batch follows from the seed and the step alone, so a fit resumes exactly."""
@@ -40,7 +42,9 @@ class DeviceSide:
             else Batches(statistics, samples.preparation.x_type, recipe, schedule.batch, held)
         )
         # z is normalised, so only the angle that a step turns a row through matters.
-        rate = min(0.03, 0.5 / statistics.m**0.5) * (1 if recipe.start == "random" else 0.05)
+        pace = np.clip((_USUAL_DRAWS / (schedule.steps * schedule.batch)) ** 0.5, 0.4, 2)
+        rate = min(0.03, float(pace) * 0.5 / statistics.m**0.5)
+        rate *= 1 if recipe.start == "random" else 0.05
         self._adam = Adam(([self.projections.rows], rate))
         self._pruner = Pruner(self.projections, self._batches, schedule, seed)
 

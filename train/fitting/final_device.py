@@ -13,6 +13,7 @@ from train.data.copies import fingerprints
 from train.fitting import reconstruction
 from train.fitting.device_side import DeviceSide
 from train.fitting.held_back import held_back, steps_before_joining
+from train.fitting.initialisation import initial_projections
 from train.fitting.made_up import made_up_junk, quietened, with_junk
 from train.fitting.request import Request
 from train.fitting.schedule import Schedule
@@ -103,11 +104,33 @@ class FinalDeviceSide(DeviceSide):
     def update(self, step: int) -> None:
         super().update(step)
         if step + 1 == steps_before_joining(self._schedule):
-            x = self._unseen_x[self._validated]
             self._validation_levels = [
-                torch.from_numpy(_z(floats, x).clip(0, 255).astype(np.uint8)) >> 8 - size.bits
-                for floats, size in zip(self._folded(), self._plan.sizes, strict=True)
+                torch.from_numpy(z.clip(0, 255).astype(np.uint8)) >> 8 - size.bits
+                for z, size in zip(self._validation_z(), self._plan.sizes, strict=True)
             ]
+
+    def _validation_z(self) -> list[NDArray[Any]]:
+        """For each profile, as a W gives it that has not met the samples which are held back.
+
+        A fixed W has met them all. It is found again without them, and mapped to this one's units.
+        """
+        folded, x = self._folded(), self._unseen_x[self._validated]
+        found = [_z(floats, x) for floats in folded]
+        if self.projections.rows.requires_grad or not (self.projections.row_counts and len(x)):
+            return found
+        seen, recipe, sizes = (
+            self._request.samples.take(~self.held),
+            self._plan.recipe,
+            self._plan.sizes,
+        )
+        statistics = seen.statistics(recipe.centre)
+        early = initial_projections(statistics, recipe, sizes, seen.fixed_rows(sizes))
+        some = seen.x[statistics.subset.cpu().numpy()]
+        for number, own in enumerate(early.folded(statistics.origin, statistics.gain)):
+            known, asked = (np.c_[_z(own, each), np.ones(len(each))] for each in (some, x))
+            if own.weights is not None:
+                found[number] = asked @ np.linalg.lstsq(known, _z(folded[number], some), None)[0]
+        return found
 
     def state_dict(self) -> dict[str, Any]:
         own = {"decoders": self._decoders.state_dict(), "validation": self._validation_levels}

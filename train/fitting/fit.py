@@ -23,6 +23,7 @@ from train.fitting.server_side import ServerSide
 from train.fitting.torch_setup import derived_seed, set_up_for_steps
 from train.fitting.training_set import Plan, TrainingSet
 from train.fleet import Fleet
+from train.model.architecture import sized_mlp
 
 _ADDED_SHARE = 0.5  # of a fleet's steps, behind a frozen classifier: only two layers learn
 _HEAD_START = 6  # samples that the MLP sees, for each one that the CNN will
@@ -34,10 +35,13 @@ def fit_profiles(
     settings: Settings,
     checkpoint_file: Path | None,
     progress: bool,
+    *,
+    sizes_classifier: bool = False,
 ) -> Fleet:
     """The fleet with the requested profiles in place of its own.
 
-    If it has a classifier already, that is frozen. Otherwise the result has a new one.
+    If it has a classifier already, that is frozen. Otherwise the result has a new one, of the
+    fleet's sizes or of those that the search finds.
     """
     is_cnn = fleet.spec.takes_samples
     for request in requests:
@@ -56,10 +60,13 @@ def fit_profiles(
             checkpoint,
             progress,
             for_cnn=is_cnn,
+            sizes_classifier=sizes_classifier,
             folds=each.folds,
         )
         for each in requests
     ]
+    if sizes_classifier:
+        fleet = with_sized_classifier(fleet, plans)
     schedule, start = joint_schedule(fleet, plans, settings), max(checkpoint.states, default=0)
     with set_up_for_steps(schedule.batch, max(p.preparation.m for p in plans), fleet.spec.width):
         devices, transitions = [], []
@@ -78,6 +85,12 @@ def fit_profiles(
             train_step(devices, server, step)
         trained = [device.finish() for device in devices]
     return with_trained_profiles(fleet, server, plans, trained, settings)
+
+
+def with_sized_classifier(fleet: Fleet, plans: Sequence[Plan]) -> Fleet:
+    """The small MLP only if it serves every training set."""
+    is_small = all(plan.recipe.classifier == "small" for plan in plans)
+    return replace(fleet, spec=sized_mlp(len(fleet.classes), "small" if is_small else "large"))
 
 
 def joint_schedule(fleet: Fleet, plans: Sequence[Plan], settings: Settings) -> Schedule:

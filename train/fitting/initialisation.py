@@ -13,6 +13,7 @@ from train.model.sizes import ProfileSize
 from train.model.transition import Transition
 
 _DECODER_RIDGE = 0.01
+_FAINTEST = 1e-3  # relative to the mean variance: about that of rounding to bytes
 _PRUNED_NOISE = 2.0  # relative to the recipe's
 
 
@@ -32,7 +33,9 @@ def _discriminants(statistics: Statistics) -> Tensor:
     residuals = (statistics.residuals @ directions).double()
     means = (statistics.normalised(statistics.subset) @ directions).double() - residuals
     variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(residuals))
-    sphere = axes / (variances + mean_variance * directions.shape[1] / len(residuals)).sqrt()
+    # Where a few directions hold nearly all the spread, a ridge on their scale drowns the rest.
+    usual = min(mean_variance, max(float(variances.median()), _FAINTEST * mean_variance))
+    sphere = axes / (variances + usual * directions.shape[1] / len(residuals)).sqrt()
     between = torch.linalg.svd((means - means.mean(dim=0)) @ sphere, full_matrices=False).Vh
     rows: Tensor = (between @ sphere.T).float() @ directions.T
     return rows
@@ -63,7 +66,8 @@ def initial_projections(
         best = (best - (best @ directions * (factors / (1 + factors))) @ directions.T).cpu()
         for block in rows.split(counts):
             block[: len(best)] = best[: len(block)]
-    parameter = nn.Parameter(nn.functional.normalize(rows), fixed is None and bool(counts))
+    is_learned = fixed is None and bool(counts) and not recipe.frozen
+    parameter = nn.Parameter(nn.functional.normalize(rows), is_learned)
     noises = [_own_noise(statistics, recipe, size) for size in sizes if not size.is_raw]
     projections = Projections(sizes, parameter, whitening, statistics.weak_amplitude, noises)
     return projections.to(statistics.x.device)

@@ -11,7 +11,7 @@ from train.fitting.server_side import Batch, ServerSide
 from train.fitting.torch_setup import derived_seed, set_up_for_steps
 from train.fitting.training_set import Plan, TrainingSet
 from train.fleet import Fleet
-from train.model.architecture import ClassifierSpec
+from train.model.architecture import sized_mlp
 from train.progress import progress_bar
 
 
@@ -53,11 +53,10 @@ def train_with_own_mlp(
     schedule: Schedule,
     seed: int,
     *,
-    blocks: int = ClassifierSpec.blocks,
     progress: bool = False,
 ) -> tuple[DeviceSide, ServerSide]:
     """Train the plan's projections with a classifier that no fleet will keep."""
-    spec = ClassifierSpec(len(plan.classes), blocks=blocks)
+    spec = sized_mlp(len(plan.classes), plan.recipe.classifier)
     with set_up_for_steps(schedule.batch, plan.preparation.m, spec.width):
         device = DeviceSide(samples, plan, schedule, derived_seed(seed, 0), in_epochs=False)
         fleet = Fleet(plan.classes, plan.preparation, spec, {}, ())

@@ -46,7 +46,7 @@ def quietened(rows: Tensor) -> Tensor:
 
 
 def with_junk(x: Tensor, y: Tensor, junk: Tensor, amplitudes: Tensor) -> tuple[Tensor, Tensor, int]:
-    """The batch with junk in place of its last rows, and how many real rows are left.
+    """The batch, whose last rows are overwritten with junk, and how many real rows are left.
 
     Half of those are drawn from the junk. The others blend samples of two classes, which is the
     nearest thing that training has to a class that it has not met.
@@ -54,11 +54,8 @@ def with_junk(x: Tensor, y: Tensor, junk: Tensor, amplitudes: Tensor) -> tuple[T
     count = len(x) // ROWS_FOR_EACH
     real, last = len(x) - 2 * count, slice(len(x) - count, None)
     other = slice(real, real + count)
-    blends = (x[last] + x[other] * (amplitudes[last] / amplitudes[other])) / 2
-    drawn = junk[torch.randint(len(junk), (count,), device=x.device)]
-    labels = torch.where(y[last] == y[other], y[last], NO_CLASS)
-    return (
-        torch.cat([x[:real], drawn, blends]),
-        torch.cat([y[:real], torch.full_like(labels, NO_CLASS), labels]),
-        real,
-    )
+    x[last].lerp_(x[other] * (amplitudes[last] / amplitudes[other]), 0.5)
+    x[other] = junk[torch.randint(len(junk), (count,), device=x.device)]
+    y[last].masked_fill_(y[last] != y[other], NO_CLASS)
+    y[other] = NO_CLASS
+    return x, y, real

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from train.fitting.schedule import MUON_BATCH
+from train.fitting.schedule import MUON_BATCH, Schedule
 from train.fitting.torch_setup import autocast
 from train.model.architecture import ClassifierSpec
 
@@ -28,6 +28,7 @@ _RATES = {
 _VERY_WIDE = 2048
 _FAINT = 5e-5  # the share of a gradient's energy below which 4 iterations leave a direction short
 _WARM_UP = 0.03
+_LONG_STEPS, _MUON_PERIOD = 4000, 4  # in so long a fit, rarer steps of Muon are cheaper and better
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:
@@ -136,7 +137,10 @@ class Adam:
 
 
 class Muon:
-    """For matrices, and the kernels of convolutions. Those of one shape are updated together."""
+    """For matrices, and the kernels of convolutions. Those of one shape are updated together.
+
+    It takes the gradients as they have added up since its last step.
+    """
 
     def __init__(self, weights: Iterable[Tensor], peak: float, decay: float) -> None:
         self._peak, self._decay = peak, decay
@@ -169,7 +173,7 @@ class Optimiser:
         transitions: nn.Module,
         classifier: nn.Module,
         spec: ClassifierSpec,
-        batch: int,
+        schedule: Schedule,
         rate: float = 1.0,
     ) -> None:
         """rate is relative to that of a fit from scratch."""
@@ -181,11 +185,13 @@ class Optimiser:
         for name, weight in classifier.named_parameters():
             if not weight.requires_grad:
                 continue
-            if weight is not head and _takes_muon(name, weight, spec, batch):
+            if weight is not head and _takes_muon(name, weight, spec, schedule.batch):
                 matrices.append(weight)
             else:
                 rest.append(weight)
-        self._muon = Muon(matrices, rates.muon, rates.decay)
+        self._schedule, self._muon = schedule, Muon(matrices, rates.muon, rates.decay)
+        is_long = spec.family == "mlp" and schedule.steps >= _LONG_STEPS
+        self._muon_period = _MUON_PERIOD if is_long else 1
         self._adam = Adam(
             (transitions.parameters(), rates.transition),
             ((weight for weight in rest if weight.ndim > 1), rates.adam),
@@ -193,9 +199,11 @@ class Optimiser:
             decay=rates.decay,
         )
 
-    def advance(self, progress: float) -> None:
+    def advance(self, step: int) -> None:
+        progress, done = self._schedule.progress(step), step + 1
         self._adam.advance(progress)
-        self._muon.advance(progress)
+        if done % self._muon_period == 0 or self._schedule.is_checkpoint(done):  # which has no sums
+            self._muon.advance(progress)
 
     def state_dict(self) -> dict[str, Any]:
         return {"adam": self._adam.state_dict(), "momenta": self._muon.momenta}

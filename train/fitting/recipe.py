@@ -25,7 +25,9 @@ class Recipe:
     lighting: float = 0.0  # a smooth change of brightness across each picture, as a log-ratio
     variety: float = 0.0  # of raw signals, in front of the front end; 1 is that of the field
     start: Literal["random", "pca", "lda"] = "random"
+    frozen: bool = False  # W stays as it starts
     length: float = 1.0  # relative to the schedule's
+    classifier: Literal["small", "large"] = "large"  # the MLP, unless the user gives its sizes
 
     def for_kind(self, kind: str) -> "Recipe":
         """Without the augmentations that mean nothing for this kind of sample."""

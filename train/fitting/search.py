@@ -5,24 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from torch import Tensor
-
 from fewbytes.preparation import Preparation
 from train.fitting.checkpoint import Checkpoint
+from train.fitting.judge import Judge, Option
 from train.fitting.recipe import Recipe, Settings
 from train.fitting.statistics import zero_point
 from train.fitting.thinning import thinned
 from train.fitting.training_set import Fold, Plan, TrainingSet
-from train.fitting.validation import (
-    EVIDENCE,
-    STRONG_EVIDENCE,
-    beats,
-    fold_masks,
-    search_effort,
-    trial_losses,
-)
+from train.fitting.validation import EVIDENCE, STRONG_EVIDENCE
 from train.model.sizes import Choices, ProfileSize
-from train.progress import Bar, progress_bar
+from train.progress import progress_bar
 
 T = TypeVar("T")
 
@@ -46,7 +38,10 @@ _PHOTO: dict[str, Any] = {
 # A front end's bytes are alike, and differ from one person to the next. Whitening and noise pay
 # only together there, which a search of one setting at a time would miss.
 _BEHIND_FRONT_ENDS = ({"whitening": 0.55, "noise": 0.5}, {"whitening": 1.0, "noise": 1.0})
+_FOR_LARGE = 2.0  # standard errors: it learns faster, so that a short trial flatters it
 _MANY_SAMPLES = 2000  # from here on, half a fit is enough behind a front end
+_USUAL_LENGTH = 0.65  # of an MLP's fit to half as many or more: a longer one gains nothing
+_PRUNED_LENGTH = 1.3  # in which W has the time to recover
 _SAMPLES_A_WEIGHT = 10  # from here on, a W that a limit has pruned gains from a longer fit
 
 
@@ -58,69 +53,76 @@ def search_plan(
     progress: bool,
     *,
     for_cnn: bool = False,
+    sizes_classifier: bool = True,
     folds: Sequence[Fold] | None = None,
 ) -> Plan:
     """Settle what the user left open: the recipe, and for each profile one of its choices."""
-    recipe = settings.recipe
-    searches = recipe is None or any(own[0].may_thin for own in choices)
+    searches = settings.recipe is None or any(own[0].may_thin for own in choices)
     title = f"searching for {samples.name}" if samples.name else "searching"
     with progress_bar(title, shown=progress and searches, unit=" trials") as bar:
-        search = Search(samples, folds, settings, checkpoint, bar)
-        middle = trial_size(choices, samples.preparation, len(samples.classes))
-        if recipe is None:
-            recipe = search.recipe(middle)
-            if for_cnn:
-                recipe = search.cnn_recipe(recipe, middle)
-        sizes: dict[str, ProfileSize] = {}
-        for size in (search.size(recipe, own) for own in choices):
-            sizes.setdefault(size.name, size)
-    is_starved = 0 < _SAMPLES_A_WEIGHT * middle.d * middle.kept <= samples.count
-    if is_starved and settings.recipe is None and recipe.length == 1:
-        recipe = replace(recipe, length=2.0)
-    return samples.plan(recipe, list(sizes.values()))
+        judge = Judge(samples, folds, settings, checkpoint, bar)
+        search = Search(samples, judge)
+        return judge.settle(
+            partial(search.plan, settings.recipe, choices, for_cnn, sizes_classifier)
+        )
 
 
 class Search:
-    def __init__(
-        self,
-        samples: TrainingSet,
-        folds: Sequence[Fold] | None,
-        settings: Settings,
-        checkpoint: Checkpoint,
-        bar: Bar,
-    ) -> None:
-        self.samples, self.settings, self.checkpoint, self.bar = samples, settings, checkpoint, bar
-        m = samples.preparation.m
-        self.effort = search_effort(settings, m)
-        if folds is None:
-            y = samples.y[: samples.count]
-            masks = fold_masks(y, samples.groups, m, self.effort, settings.seed)
-            folds = [(samples.take(trained), samples.take(held)) for trained, held in masks]
-        self.folds = folds
+    def __init__(self, samples: TrainingSet, judge: Judge) -> None:
+        self.samples, self.judge, self.folds, self.effort = (
+            samples,
+            judge,
+            judge.folds,
+            judge.effort,
+        )
 
-    def losses(self, recipe: Recipe, size: ProfileSize) -> Tensor:
-        key = repr((self.samples.name, recipe, size))
-        if key not in self.checkpoint.trials:
-            losses = trial_losses(self.folds, recipe, size, self.effort, self.settings.seed)
-            self.checkpoint.keep_trial(key, losses.mean(dim=0))
-            self.bar.update()
-        return self.checkpoint.trials[key]
+    def plan(
+        self,
+        given: Recipe | None,
+        choices: Sequence[Choices],
+        for_cnn: bool,
+        sizes_classifier: bool,
+    ) -> Plan:
+        samples = self.samples
+        middle = trial_size(choices, samples.preparation, len(samples.classes))
+        recipe = replace(given, classifier="small") if given else self.recipe(middle)
+        if for_cnn and not given:
+            recipe = self.cnn_recipe(recipe, middle)
+        by_name: dict[str, ProfileSize] = {}
+        for size in (self.size(recipe, own) for own in choices):
+            by_name.setdefault(size.name, size)
+        sizes = list(by_name.values())
+        if given:
+            return samples.plan(given, sizes)
+        if is_thorough := bool(self.folds and _ROUNDS[self.effort] and not for_cnn):
+            recipe = self.with_fixed_projection(recipe, sizes)
+        if not (is_thorough and sizes_classifier) or self.needs_large_classifier(recipe, sizes):
+            recipe = replace(recipe, classifier="large")
+        if any(size.kept for size in sizes) and recipe.length >= _USUAL_LENGTH:
+            is_starved = 0 < _SAMPLES_A_WEIGHT * middle.d * middle.kept <= samples.count
+            recipe = replace(recipe, length=2.0 if is_starved else _PRUNED_LENGTH)
+        share = self.folds[0][0].count / samples.count if self.folds else 1
+        noise = recipe.noise * share**0.5  # more samples need less of it
+        return samples.plan(replace(recipe, noise=noise), sizes)
 
     def recipe(self, size: ProfileSize) -> Recipe:
-        """The recipe for the whole of the training data."""
+        """With the small classifier, whose trials take half as long."""
         if not self.folds:
             return Recipe()
-        samples, effort = self.samples, self.effort
-        walk = _Walk(lambda recipe: self.losses(recipe, size))
+        samples, effort, walk = self.samples, self.effort, _Walk(self.judge, size)
         kind = samples.preparation.x_type.kind
         has_zero = zero_point(samples.preparation) is not None
         has_front_end = bool(samples.preparation.front_ends)
         if has_front_end and samples.count >= _MANY_SAMPLES:
-            walk.recipe = Recipe(length=0.5)
+            walk.recipe = replace(walk.recipe, length=0.5)
+        elif samples.count >= _MANY_SAMPLES / 2 and effort == "normal":
+            walk.recipe = replace(walk.recipe, length=_USUAL_LENGTH)
         if kind == "picture":
-            walk.recipe = Recipe(warp=_WARPS[1])
+            walk.recipe = replace(walk.recipe, warp=_WARPS[1])
         elif kind == "signal":
-            walk.attempt(*({"shift": shift} for shift in _SHIFTS))
+            # Where the moment is a nuisance at all, a short trial understates the far shift.
+            near, far = ({"shift": shift} for shift in _SHIFTS)
+            walk.attempt(far, evidence=-STRONG_EVIDENCE if walk.attempt(near) else EVIDENCE)
         is_unevenly_lit = (
             kind == "picture"
             and has_zero
@@ -131,7 +133,9 @@ class Search:
         elif has_front_end:
             walk.attempt(*_BEHIND_FRONT_ENDS)
         else:
-            walk.attempt(*({"whitening": whitening} for whitening in _WHITENINGS))
+            mild, strong = ({"whitening": whitening} for whitening in _WHITENINGS)
+            if walk.would_win(mild, -STRONG_EVIDENCE):  # or more of it is not worth a trial
+                walk.attempt(mild, strong)
             if has_zero:
                 walk.attempt({"centre": False}, evidence=0)
         for _ in range(_ROUNDS[effort]):
@@ -142,12 +146,11 @@ class Search:
                     walk.attempt({name: 0.0})
             else:
                 self._refine(walk)
-        if _ROUNDS[effort] and walk.recipe.length == 1:
+        if _ROUNDS[effort] and walk.recipe.length >= _USUAL_LENGTH:
             walk.attempt({"length": 0.3})
         if not _ROUNDS[effort] and size.d <= 2 and not samples.fixed_projection:
             walk.attempt({"start": "pca"})  # so few rows often get stuck
-        share = self.folds[0][0].count / samples.count  # more samples need less noise
-        return replace(walk.recipe, noise=walk.recipe.noise * share**0.5)
+        return walk.recipe
 
     def _refine(self, walk: "_Walk") -> None:
         samples, kind = self.samples, self.samples.preparation.x_type.kind
@@ -155,10 +158,10 @@ class Search:
         walk.climb("noise", _NOISES)
         if kind == "picture":
             walk.climb("warp", _WARPS)
-            # These pay more in a long fit than in a trial, so they need only do no harm.
+            # This pays more in a long fit than in a trial, so it need only do no harm.
             walk.attempt({"mirror": _MIRROR}, evidence=-EVIDENCE)
             if not walk.recipe.centre:
-                walk.attempt({"lighting": _LIGHTING}, evidence=-2 * EVIDENCE)
+                walk.attempt({"lighting": _LIGHTING})
         elif kind == "signal" and not samples.preparation.front_ends:
             walk.attempt({"negate": not walk.recipe.negate})
         if not samples.fixed_projection and not samples.preparation.front_ends:
@@ -173,47 +176,78 @@ class Search:
         def best(*recipes: Recipe) -> Recipe:
             if not self.folds:
                 return recipes[0]
-            return min(recipes, key=lambda each: float(self.losses(each, size).mean()))
+            return min(
+                recipes, key=lambda each: float(self.judge.losses(Option(each, size)).mean())
+            )
 
         if self.samples.preparation.x_type.kind == "picture":
             recipe = best(recipe, replace(recipe, mirror=0.5))
-        if size.is_raw:
-            return recipe
-        return best(replace(recipe, start="pca"), replace(recipe, start="lda"))
+        if not size.is_raw:
+            recipe = best(replace(recipe, start="pca"), replace(recipe, start="lda"))
+        return replace(recipe, length=1.0) if recipe.length == _USUAL_LENGTH else recipe
 
     def size(self, recipe: Recipe, choices: Choices) -> ProfileSize:
         start = choices.index(_likely(choices, self.samples.preparation, len(self.samples.classes)))
         if not self.folds:
             return choices[start]
-        losses = partial(self.losses, recipe)
+        judge, options = self.judge, [Option(recipe, size) for size in choices]
         # The two neighbours differ twice as much as either does from the middle, so the better of
         # them is a far surer guide to the direction than the first that happens to win.
         steps = [step for step in (1, -1) if 0 <= start + step < len(choices)]
-        steps.sort(key=lambda step: float(losses(choices[start + step]).mean()))
+        if len(steps) == 2 and judge.beats(options[start - 1], options[start + 1], 0, careful=True):
+            steps.reverse()
         # Under a limit, coarser values also mean shorter rows, and that seldom pays.
         evidence = EVIDENCE * (2 if choices[start].kept and steps[:1] == [-1] else 1)
-        size = _climb(choices, start, losses, evidence, steps[:1])
-        return thinned(size, self.samples.preparation, losses)
+        wins = partial(judge.beats, evidence=evidence, careful=True)
+        size = _climb(options, start, wins, steps[:1]).size
+        preparation, count = self.samples.preparation, self.samples.count
+        return thinned(size, preparation, count, lambda each: judge.losses(Option(recipe, each)))
+
+    def with_fixed_projection(self, recipe: Recipe, sizes: Sequence[ProfileSize]) -> Recipe:
+        """LDA's own rows, where they win at every size. A learned W can overfit few samples."""
+        samples, fixed = self.samples, replace(recipe, start="lda", frozen=True)
+        is_open = not (samples.fixed_projection or samples.preparation.front_ends)
+        is_enough = all(not size.is_raw and size.d >= len(samples.classes) - 1 for size in sizes)
+        wins = (
+            self.judge.beats(Option(fixed, size), Option(recipe, size), EVIDENCE, careful=True)
+            for size in sizes
+        )
+        return fixed if is_open and is_enough and all(wins) else recipe
+
+    def needs_large_classifier(self, recipe: Recipe, sizes: Sequence[ProfileSize]) -> bool:
+        """Judged on the profile with the fewest values, which leaves a classifier most to do."""
+        large = Option(replace(recipe, classifier="large"), min(sizes))
+        return self.judge.beats(large, Option(recipe, large.size), _FOR_LARGE, careful=True)
 
 
 class _Walk:
     """The best recipe so far."""
 
-    def __init__(self, losses: Callable[[Recipe], Tensor]) -> None:
-        self._losses, self.recipe, self.evidence = losses, Recipe(), EVIDENCE
+    def __init__(self, judge: Judge, size: ProfileSize) -> None:
+        self._judge, self._size = judge, size
+        self.recipe, self.evidence = Recipe(classifier="small"), EVIDENCE
+
+    def _wins(self, new: Recipe, old: Recipe, evidence: float | None = None) -> bool:
+        needed = self.evidence if evidence is None else evidence
+        return new != old and self._judge.beats(
+            Option(new, self._size), Option(old, self._size), needed
+        )
+
+    def would_win(self, change: dict[str, Any], evidence: float) -> bool:
+        return self._wins(replace(self.recipe, **change), self.recipe, evidence)
 
     def attempt(self, *changes: dict[str, Any], evidence: float | None = None) -> bool:
         """Make the best of these changes, and say whether any was good enough."""
-        before, needed = self.recipe, self.evidence if evidence is None else evidence
+        before = self.recipe
         for other in (replace(before, **change) for change in changes):
-            if beats(self._losses(other), self._losses(self.recipe), needed):
+            if self._wins(other, self.recipe, evidence):
                 self.recipe = other
         return self.recipe != before
 
     def climb(self, name: str, ladder: Sequence[float]) -> None:
         changes: list[dict[str, Any]] = [{name: value} for value in ladder]
         rungs = [replace(self.recipe, **change) for change in changes]
-        self.recipe = _climb(rungs, rungs.index(self.recipe), self._losses, self.evidence)
+        self.recipe = _climb(rungs, rungs.index(self.recipe), self._wins)
 
 
 def trial_size(choices: Sequence[Choices], preparation: Preparation, classes: int) -> ProfileSize:
@@ -233,16 +267,13 @@ def _likely(choices: Choices, preparation: Preparation, classes: int) -> Profile
 def _climb(
     rungs: Sequence[T],
     start: int,
-    losses: Callable[[T], Tensor],
-    evidence: float,
+    wins: Callable[[T, T], bool],
     directions: Sequence[int] = (1, -1),
 ) -> T:
     """Go up the ladder for as long as that helps, or else down."""
     for direction in directions:
         at = start
-        while 0 <= at + direction < len(rungs) and beats(
-            losses(rungs[at + direction]), losses(rungs[at]), evidence
-        ):
+        while 0 <= at + direction < len(rungs) and wins(rungs[at + direction], rungs[at]):
             at += direction
         if at != start:
             return rungs[at]

@@ -16,6 +16,7 @@ from train.fitting.schedule import Schedule
 from train.fitting.torch_setup import autocast, best_device, derived_seed, keep_freed_memory
 from train.fitting.training_set import Plan
 from train.fleet import Fleet
+from train.model.architecture import ClassifierSpec
 from train.model.classifiers import build_classifier, frozen_classifier
 from train.payloads import NO_CLASS
 
@@ -66,7 +67,7 @@ class ServerSide:
         ]
         self.transitions = nn.ModuleList(transitions).to(device)
         self.classifier = (frozen or classifier or build_classifier(spec)).to(device)
-        self._optimiser = Optimiser(self.transitions, self.classifier, spec, schedule.batch, rate)
+        self._optimiser = Optimiser(self.transitions, self.classifier, spec, schedule, rate)
         # As they were before the samples that are held back joined. A frozen one never changes.
         self.early_transitions = copy.deepcopy(self.transitions)
         self.early_classifier = frozen or copy.deepcopy(self.classifier)
@@ -91,7 +92,9 @@ class ServerSide:
         return torch.cat([lift(z) for lift, z in zip(self.transitions, values, strict=True)])
 
     def logits(self, features: Tensor) -> Tensor:
-        with autocast(features.device):  # only the classifier runs in low precision
+        # Only the classifier runs in low precision, and a narrow one would lose by the casts.
+        is_wide = self._spec.takes_samples or self._spec.hidden >= ClassifierSpec.hidden
+        with autocast(features.device, is_wide):
             logits: Tensor = self.classifier(features)
         return logits.float()
 
@@ -132,7 +135,7 @@ class ServerSide:
         return values, torch.cat(labels), torch.cat(offsets)
 
     def update(self, step: int) -> None:
-        self._optimiser.advance(self._schedule.progress(step))
+        self._optimiser.advance(step)
         if step + 1 == steps_before_joining(self._schedule):
             self.early_transitions.load_state_dict(self.transitions.state_dict())
             self.early_classifier.load_state_dict(self.classifier.state_dict())

@@ -1,5 +1,6 @@
 """How far a byte budget's W is pruned beyond what a limit asks for."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -11,17 +12,25 @@ from train.fitting.validation import STRONG_EVIDENCE, beats
 from train.model.sizes import ProfileSize, flash_bytes
 
 _OF_DENSE = 1 / 7  # which halves a Cortex-M4's work, since a sparse weight takes it longer
+_MOST_OF_DENSE = 1 / 4  # at which that work is as much as before
 _OF_LIMIT = 5 / 8  # which leaves room for the wider tables of the fastest kernels
-_FEWEST_KEPT = 16
+_FEWEST_KEPT, _AMPLE_KEPT = 16, 64
+_WEIGHTS_A_SAMPLE = 2  # with so many left, it is the samples that limit what W can learn
 _WORTHWHILE = 0.8  # the most of a device's flash, front end and all, that a step may leave
 _LEAST_HELD = 300
 _MARGIN, _LEAST_MARGIN, _SURE = 0.05, 0.005, 2.0  # of the loss; absolute; standard errors
 
 
-def _rungs(size: ProfileSize, preparation: Preparation) -> Iterator[ProfileSize]:
+def _ample(size: ProfileSize, samples: int) -> int:
+    """The weights in a row with which pruning is unlikely to cost anything."""
+    return max(_AMPLE_KEPT, GRANULE * math.ceil(_WEIGHTS_A_SAMPLE * samples / size.d / GRANULE))
+
+
+def _rungs(size: ProfileSize, preparation: Preparation, ample: int) -> Iterator[ProfileSize]:
     """Ever thinner sizes, each of which saves the device enough to be worth a trial."""
     most = preparation.m * _OF_DENSE
-    kept = size.kept * _OF_LIMIT or most
+    first = max(most, ample) if ample <= preparation.m * _MOST_OF_DENSE else most
+    kept = size.kept * _OF_LIMIT or first
     while kept >= _FEWEST_KEPT:
         rung = replace(size, kept=GRANULE * round(kept / GRANULE))
         before, after = (flash_bytes(preparation, size.d, each.kept) for each in (size, rung))
@@ -34,19 +43,21 @@ def _rungs(size: ProfileSize, preparation: Preparation) -> Iterator[ProfileSize]
 def thinned(
     size: ProfileSize,
     preparation: Preparation,
+    samples: int,
     losses: Callable[[ProfileSize], Tensor],
 ) -> ProfileSize:
     """The thinnest size that validation shows to be within a small margin of this one.
 
     A short trial leaves a pruned W little time to recover, and on a few hundred samples it is
-    noisy. So a first step below a limit, where W is pruned in any case, needs only that there be
-    no strong evidence against it.
+    noisy. So a mild first step, below a limit or to ample weights, needs only that there be no
+    strong evidence against it.
     """
-    best = size
-    for rung in _rungs(size, preparation) if size.may_thin else ():
+    best, ample = size, _ample(size, samples)
+    for rung in _rungs(size, preparation, ample) if size.may_thin else ():
         if len(reference := losses(size)) < _LEAST_HELD:
             break
-        if best == size and size.kept and preparation.sample_type.kind != "signal":
+        is_mild = best == size and (size.kept or rung.kept >= ample)
+        if is_mild and preparation.sample_type.kind != "signal":
             is_harmless = not beats(reference, losses(rung), STRONG_EVIDENCE)
         else:
             margin = _MARGIN * reference.mean() + _LEAST_MARGIN

@@ -75,10 +75,10 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
 
 
-def autocast(device: torch.device) -> torch.autocast:
+def autocast(device: torch.device, pays: bool = True) -> torch.autocast:
     """bfloat16, where the hardware has it. Emulated, it is slower than float32."""
     if device.type == "cuda":
         is_native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         is_native = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=is_native)
+    return torch.autocast(device.type, torch.bfloat16, enabled=is_native and pays)

@@ -37,9 +37,17 @@ def search_effort(settings: Settings, m: int) -> str:
 
 
 def fold_masks(
-    y: NDArray[np.int64], groups: NDArray[Any] | None, m: int, effort: str, seed: int
+    y: NDArray[np.int64],
+    groups: NDArray[Any] | None,
+    m: int,
+    effort: str,
+    seed: int,
+    spare: int = 0,
 ) -> list[tuple[Mask, Mask]]:
-    """For each fold, which samples to train on and which to validate on. No group is parted."""
+    """For each fold, which samples to train on and which to validate on. No group is parted.
+
+    The folds go on until they hold enough samples and groups, and then for the spare ones.
+    """
     parts = max(_FOLDS, _FOLDS * len(y) // min(_TRIAL_SAMPLES, _TRIAL_VALUES // m))
     kept = stratified_folds(y, parts, seed + 1) < _FOLDS
     fold = stratified_folds(y, _FOLDS, seed, groups)
@@ -49,7 +57,8 @@ def fold_masks(
             masks.append((kept & (fold != held), validated))
         rows = np.flatnonzero(kept & (fold >= 0) & (fold <= held))
         met = len(rows if groups is None else np.unique(groups[rows]))
-        if len(rows) >= _VALIDATION_SAMPLES[effort] and met >= _VALIDATION_GROUPS[effort]:
+        spare -= len(rows) >= _VALIDATION_SAMPLES[effort] and met >= _VALIDATION_GROUPS[effort]
+        if spare < 0:
             break
     return masks
 
@@ -66,23 +75,28 @@ def shortened(recipe: Recipe, held_counts: Sequence[int], effort: str) -> Recipe
     return replace(recipe, length=recipe.length * share**0.5)
 
 
+def tempered_losses(logits: Tensor, y: Tensor) -> Tensor:
+    """[temperatures, samples]: the cross-entropy, capped, which is a smooth form of error."""
+    losses = [nn.functional.cross_entropy(logits * s, y, reduction="none") for s in _SHARPNESS]
+    return torch.stack(losses).nan_to_num(_WORST_LOSS).clamp(max=_WORST_LOSS)
+
+
+def at_best_temperature(losses: Tensor) -> Tensor:
+    return losses[losses.sum(dim=1).argmin()]
+
+
 def validation_losses(logits: Tensor, y: Tensor) -> Tensor:
-    """Each sample's cross-entropy, capped, at the best temperature: a smooth form of error."""
-    losses = [
-        nn.functional.cross_entropy(logits * sharpness, y, reduction="none").clamp(max=_WORST_LOSS)
-        for sharpness in _SHARPNESS
-    ]
-    return min(losses, key=lambda each: float(each.sum()))
+    return at_best_temperature(tempered_losses(logits, y))
 
 
 @torch.no_grad()
 def trial_logits(fold: Fold, recipe: Recipe, size: ProfileSize, effort: str, seed: int) -> Tensor:
-    """[copies, held-out samples, classes], from a small classifier of the trial's own."""
+    """[copies, held-out samples, classes], from a classifier of the trial's own."""
     trained, held = fold
     schedule = mlp_schedule(trained.count, trained.preparation.m, _TRIAL_SHARE[effort])
     steps = max(schedule.steps, _TRIAL_STEPS[effort]) * recipe.length
     schedule, plan = replace(schedule, steps=round(steps)), trained.plan(recipe, [size])
-    device, server = train_with_own_mlp(trained, plan, schedule, seed, blocks=1)
+    device, server = train_with_own_mlp(trained, plan, schedule, seed)
     statistics = device.statistics
     x = statistics.standardise(torch.from_numpy(held.x).to(statistics.x.device))
     logits = server.logits(server.features(device.projections.eval()(x)))
@@ -94,14 +108,6 @@ def losses_over_folds(folds: Sequence[Fold], logits: Sequence[Tensor]) -> Tensor
     y = torch.cat([torch.from_numpy(held.y).view(held.copies, -1) for _, held in folds], dim=1)
     joined = torch.cat(list(logits), dim=1).flatten(0, 1)
     return validation_losses(joined, y.flatten()).view(y.shape)
-
-
-def trial_losses(
-    folds: Sequence[Fold], recipe: Recipe, size: ProfileSize, effort: str, seed: int
-) -> Tensor:
-    recipe = shortened(recipe, [held.count for _, held in folds], effort)
-    logits = [trial_logits(fold, recipe, size, effort, seed + at) for at, fold in enumerate(folds)]
-    return losses_over_folds(folds, logits)
 
 
 def beats(new: Tensor, old: Tensor, evidence: float) -> bool:

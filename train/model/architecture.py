@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from fewbytes.errors import UserError
@@ -44,6 +44,12 @@ class ClassifierSpec:
     def takes_samples(self) -> bool:
         """Whether the features stand for the sample's own m values."""
         return self.family != "mlp"
+
+
+def sized_mlp(classes: int, size: str) -> ClassifierSpec:
+    """The two that the search chooses between. The small one has a seventh of the weights."""
+    large = ClassifierSpec(classes)
+    return replace(large, width=64, hidden=128, blocks=1) if size == "small" else large
 
 
 def _maps(sample: SampleType) -> tuple[int, int, int]:

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_softmax
+import torch
 
 from train.fitting.calibrating import Early, class_counts
+from train.fitting.validation import tempered_losses
 from train.fleet import Fleet
 from train.payloads import Role
 from train.relearn.lessons import Lesson
 
 _HANDICAPS = np.arange(0, 6.1, 0.25)
-_SHARPNESS = (0.35, 0.5, 0.7, 1, 1.4)
-_WORST_LOSS, _PRIOR = 5.0, 0.1
+_PRIOR = 0.1
 
 
 def _handicapped(fleet: Fleet, first: int, handicap: float) -> Fleet:
@@ -39,11 +39,10 @@ def balanced(
             continue
         counts = class_counts(lesson.profile, lesson.payloads, len(fleet.classes))
         weights = counts[held.y] / np.bincount(held.y)[held.y]
-        logits, rows = early.fleet.logits(early.profile, held.levels), np.arange(len(held))
+        logits, y = early.fleet.logits(early.profile, held.levels), torch.tensor(held.y)
         for at, handicap in enumerate(_HANDICAPS):
-            each = (log_softmax(s * (logits - handicap * is_later), axis=1) for s in _SHARPNESS)
-            least = min(weights @ (-own[rows, held.y]).clip(max=_WORST_LOSS) for own in each)
-            losses[at] += least / weights.mean()
+            tempered = tempered_losses(torch.tensor(logits - handicap * is_later), y).numpy()
+            losses[at] += (tempered @ weights).min() / weights.mean()
     handicap = float(_HANDICAPS[losses.argmin()])
     early_fleet = _handicapped(earlies[0].fleet, first, handicap)
     return _handicapped(fleet, first, handicap), [Early(early_fleet, e.profile) for e in earlies]

@@ -9,7 +9,7 @@ from fewbytes.errors import UserError
 from train.devices import require_names
 from train.fitting.checkpoint import Checkpoint, job_digest
 from train.fitting.final_device import TrainedProjection
-from train.fitting.fit import joint_schedule
+from train.fitting.fit import joint_schedule, with_sized_classifier
 from train.fitting.loop import resumable_steps, train_step
 from train.fitting.profiles import with_trained_profiles
 from train.fitting.recipe import Settings
@@ -117,6 +117,8 @@ def run_server(
             devices = [RemoteDevice(rank, name) for rank, name in enumerate(names, 1)]
             classes = all_classes([device.plan.classes for device in devices])
             base = base or empty_fleet(classes, devices[0].plan.preparation, architecture, settings)
+            if not join and architecture == Architecture():
+                base = with_sized_classifier(base, [device.plan for device in devices])
             path = checkpoint_file(folder, "split")
             fleet = _fit(base, devices, settings, path)
             if join:

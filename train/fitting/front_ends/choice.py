@@ -12,7 +12,7 @@ from train.fitting.front_ends.candidates import Candidate, candidates
 from train.fitting.front_ends.trials import LEVEL, SizeFor, Trial, Trials
 from train.fitting.recipe import Settings
 from train.fitting.training_set import Fold, TrainingSet
-from train.fitting.validation import EVIDENCE, beats, fold_masks
+from train.fitting.validation import EVIDENCE, STRONG_EVIDENCE, beats, fold_masks
 from train.fleet import Samples
 
 _MILD = 0.3
@@ -50,15 +50,19 @@ def _wanted(found: list[Candidate], family: str) -> list[Candidate]:
 
 def _level_with_the_best(trials: Sequence[Trial]) -> list[Trial]:
     """On the clean and the varied samples together."""
-    losses = [trial.losses().mean(dim=0) for trial in trials]
-    least = min(losses, key=lambda each: float(each.sum()))
-    # On few samples even a large gap is within chance, and is still likelier real than not.
-    return [
-        trial
-        for trial, own in zip(trials, losses, strict=True)
-        if own.mean() <= (1 + _NEAR) * least.mean() + LEVEL
-        and not _clearly_better(least, own, EVIDENCE)
-    ]
+    losses = {trial: trial.losses().mean(dim=0) for trial in trials}
+    best = min(trials, key=lambda trial: float(losses[trial].sum()))
+
+    def is_level(trial: Trial) -> bool:
+        own, least = losses[trial], losses[best]
+        pair = trial.candidate, best.candidate
+        if pair[0].base is pair[1].base and all(each.needs_labels for each in pair):
+            return not _clearly_better(least, own, STRONG_EVIDENCE)  # more kernels seldom pay
+        # On few samples even a large gap is within chance, and is still likelier real than not.
+        is_near = bool(own.mean() <= (1 + _NEAR) * least.mean() + LEVEL)
+        return is_near and not _clearly_better(least, own, EVIDENCE)
+
+    return list(filter(is_level, trials))
 
 
 def _with_less_variety(
@@ -77,9 +81,8 @@ def _with_less_variety(
     rival = min(others, key=lambda trial: float(trial.losses()[0].sum()))
     if not wins(rival, trials.first_folds):
         return best
-    for trial in (best, rival):
-        trials.extend(trial)
-    return rival if wins(rival, None) else best
+    is_within = rival in trials.extend([best, rival])
+    return rival if is_within and wins(rival, None) else best
 
 
 def choose_front_end(
@@ -103,7 +106,7 @@ def choose_front_end(
     level = _level_with_the_best(trials.race(((each, 1.0) for each in wanted), progress))
     best = min(level, key=lambda trial: _cost(trial.preparation, size_for))
     best = _with_less_variety(trials, best, wanted, progress)
-    trials.extend(best)
+    trials.extend([best])
     if progress and best.candidate.needs_labels:
         note("Fitting the filters to all the samples.")
     return trials.final(best.candidate, best.variety), best.folds

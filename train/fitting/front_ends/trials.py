@@ -15,6 +15,7 @@ from train.fitting.recipe import EFFORTS, Recipe, Settings
 from train.fitting.signals import Copies
 from train.fitting.training_set import Fold, Held, TrainingSet
 from train.fitting.validation import Mask, enough_folds, losses_over_folds, shortened, trial_logits
+from train.fitting.workers import side_by_side
 from train.fleet import Samples
 from train.model.sizes import ProfileSize
 from train.progress import progress_bar
@@ -24,7 +25,7 @@ SizeFor = Callable[[Preparation], ProfileSize]  # refuses a preparation that is 
 LEVEL = 0.005  # of the loss: any smaller gain is not worth a dearer device
 _TRIAL_SAMPLES = {"quick": 4000, "normal": 12_000, "best": 24_000}  # with their copies
 _TRIAL_SHARE = 0.12  # of the effort that a front end gets in the end
-_TRIAL_RECIPE = Recipe(whitening=0.3, noise=0.125, length=0.6)
+_TRIAL_RECIPE = Recipe(whitening=0.3, noise=0.125, length=0.6, classifier="small")
 _RIDGE = 1000.0  # in squared bytes; it matters only with fewer samples than bytes
 _HOPELESS = 1.5  # times the best loss, after the first folds
 
@@ -121,32 +122,50 @@ class Trials:
             held=Held(held, _as_if_new(chain, x[0], prepared, held)) if is_final else None,
         )
 
-    def extend(self, trial: Trial, folds: int | None = None) -> None:
-        """Let the trial meet all the folds, or the first so many."""
-        effort, candidate = self._settings.effort, trial.candidate
+    def _on_fold(self, trial: Trial, at: int) -> tuple[Fold, Tensor] | UserError:
+        """The samples and the logits, or why this candidate is over the limits."""
+        effort, (trained, held) = self._settings.effort, self._masks[at]
+        try:
+            whole = self._behind(trial.candidate, self._trial_bytes(trial), trained)
+            size = self._size_for(whole.preparation)
+        except UserError as error:
+            return error
         recipe = shortened(_TRIAL_RECIPE, self._held_counts, effort)
-        copies = self.copies.count_for(_TRIAL_SAMPLES[effort], trial.variety)
-        x, whole = self._base_bytes(candidate.base, trial.variety, copies), None
-        for trained, held in self._masks[len(trial.folds) : folds]:
-            if whole is None or candidate.needs_labels:
-                whole = self._behind(candidate, x, trained)
-            size, seed = self._size_for(whole.preparation), self._settings.seed + len(trial.folds)
-            trial.folds.append((whole.take(trained), whole.take(held)))
-            trial.logits.append(trial_logits(trial.folds[-1], recipe, size, effort, seed))
+        # The copy that is returned has none of the statistics that a fit adds.
+        own, kept = ((whole.take(trained), whole.take(held)) for _ in range(2))
+        return kept, trial_logits(own, recipe, size, effort, self._settings.seed + at)
+
+    def _trial_bytes(self, trial: Trial) -> Bytes:
+        copies = self.copies.count_for(_TRIAL_SAMPLES[self._settings.effort], trial.variety)
+        return self._base_bytes(trial.candidate.base, trial.variety, copies)
+
+    def extend(
+        self, trials: Sequence[Trial], folds: int | None = None, progress: bool = False
+    ) -> list[Trial]:
+        """Let them meet all the folds, or the first so many. Returns those within the limits."""
+        numbers = range(len(self._masks))
+        jobs = [(trial, at) for trial in trials for at in numbers[len(trial.folds) : folds]]
+        for trial in dict(jobs):
+            self._trial_bytes(trial)  # here, so that every worker has them
+        jobs.reverse()  # the later candidates take longest
+        outcomes, refusals = side_by_side(lambda job: self._on_fold(*job), jobs), {}
+        bar = progress_bar(
+            "trying front ends", outcomes, shown=progress, leave=False, total=len(jobs)
+        )
+        for (trial, _), outcome in reversed(list(zip(jobs, bar, strict=True))):
+            if isinstance(outcome, UserError):
+                refusals[trial] = outcome
+            else:
+                trial.folds.append(outcome[0])
+                trial.logits.append(outcome[1])
+        if not (within := [trial for trial in trials if trial not in refusals]):
+            raise refusals[trials[0]]
+        return within
 
     def start(self, options: Iterable[tuple[Candidate, float]], progress: bool) -> list[Trial]:
         """Of these candidates and varieties, all that keep to the limits, on the first folds."""
-        trials, refusals = [], []
-        each = [Trial(*option) for option in dict.fromkeys(options)]
-        for trial in progress_bar("trying front ends", each, shown=progress, leave=False):
-            try:
-                self.extend(trial, self.first_folds)
-                trials.append(trial)
-            except UserError as error:
-                refusals.append(error)
-        if not trials:
-            raise refusals[0]
-        return trials
+        trials = [Trial(*option) for option in dict.fromkeys(options)]
+        return self.extend(trials, self.first_folds, progress)
 
     def race(self, options: Iterable[tuple[Candidate, float]], progress: bool) -> list[Trial]:
         """Those that stay near the best from fold to fold, until one is left or the folds end."""
@@ -157,8 +176,7 @@ class Trials:
             trials = [trial for trial, mean in zip(trials, means, strict=True) if mean <= bound]
             if len(trials) == 1 or len(trials[0].folds) == len(self._masks):
                 return trials
-            for trial in progress_bar("trying them again", trials, shown=progress, leave=False):
-                self.extend(trial, len(trial.folds) + 1)
+            trials = self.extend(trials, len(trials[0].folds) + 1, progress)
 
     def final(self, candidate: Candidate, variety: float) -> TrainingSet:
         copies = self.copies.final_count(variety, self._settings.effort)

@@ -1,0 +1,113 @@
+"""How the search spends its trials, and that more cores change nothing but its time."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+from benchmarks.accuracy import neighbours_errors
+from benchmarks.public_data import unaligned_gestures, uneven_table
+from fewbytes.errors import UserError
+from fewbytes.preparation import Preparation
+from train import Architecture, Recipe, fit, from_arrays, load_dataset
+from train.fitting.checkpoint import Checkpoint
+from train.fitting.judge import Judge, Option
+from train.fitting.recipe import Settings
+from train.fitting.training_set import TrainingSet
+from train.fitting.workers import side_by_side
+from train.model.sizes import ProfileSize
+from train.progress import Bar
+
+forks = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+
+
+@pytest.fixture
+def three_cores(monkeypatch):
+    for module in ("workers", "judge"):
+        monkeypatch.setattr(f"train.fitting.{module}.worker_count", lambda: 3)
+
+
+@forks
+@pytest.mark.usefixtures("brief_trials")
+@pytest.mark.parametrize("kind", ["pictures", "signals"])
+def test_the_fleet_is_the_same_on_any_number_of_cores(kind, request):
+    data = load_dataset() if kind == "pictures" else from_arrays(*unaligned_gestures(48, 0))
+    alone = fit(data, payload_bytes=2, effort="quick", epochs=2)
+    request.getfixturevalue("three_cores")
+    together = fit(data, payload_bytes=2, effort="quick", epochs=2)
+    assert together.training == alone.training
+    assert together.profile().encoder.tag == alone.profile().encoder.tag
+    assert together.classifier_id == alone.classifier_id
+    assert not psutil.Process().children()
+
+
+@forks
+@pytest.mark.usefixtures("three_cores")
+def test_jobs_run_in_other_processes_and_come_back_in_order():
+    found = list(side_by_side(lambda n: (torch.tensor(n), os.getpid()), range(7)))
+    assert [int(n) for n, _ in found] == [*range(7)]
+    assert len({pid for _, pid in found} - {os.getpid()}) == 3
+    with pytest.raises(ZeroDivisionError):
+        list(side_by_side(lambda n: 1 / n, [1, 0, 2]))
+    with pytest.raises(UserError, match="lack of memory"):
+        list(side_by_side(lambda _: signal.raise_signal(signal.SIGKILL), [1, 2]))
+
+
+@forks
+def test_no_worker_outlives_a_killed_command():
+    script = (
+        "import os, time; from train.fitting.workers import Workers\n"
+        "job = lambda _: (print(os.getpid(), flush=True), time.sleep(60))\n"
+        "Workers(job, 2).next_result([0])"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as command:
+        assert int(command.stdout.readline()) != command.pid
+        command.kill()
+        assert command.communicate(timeout=20)[0] == b""  # the worker held this pipe too
+
+
+@pytest.mark.parametrize(
+    ("count", "gain", "careful", "wins", "folds"),
+    [
+        (400, -0.5, False, False, 1),  # hopeless after one of the four folds that it would meet
+        (400, 0.5, False, True, 4),
+        (4000, 0.5, True, True, 1),
+        (4000, 0.004, False, True, 1),
+        (4000, 0.004, True, True, 3),  # a close call takes both spare folds
+    ],
+)
+def test_only_close_calls_meet_many_folds(count, gain, careful, wins, folds, monkeypatch):
+    x, y = np.zeros((count, 2), np.uint8), np.arange(count) % 2
+    samples = TrainingSet(None, x, y, None, ("a", "b"), Preparation.of_bytes((2,)))
+    old, new, ran = Option(Recipe(), ProfileSize(1)), Option(Recipe(), ProfileSize(2)), []
+
+    def run(_, trial):
+        ran.append(trial)
+        return 1 + (trial[0] == new) * (0.1 * (-1) ** torch.arange(count // 5)[None] - gain)
+
+    monkeypatch.setattr(Judge, "_run", run)
+    monkeypatch.setattr("train.fitting.judge.worker_count", lambda: 1)
+    judge = Judge(samples, None, Settings(), Checkpoint(), Bar(None))
+    assert judge.settle(lambda: judge.beats(new, old, 0.75, careful=careful)) == wins
+    assert len(ran) == len(set(ran)) == 2 * folds
+
+
+def test_a_simple_table_gets_a_fixed_projection_and_the_small_classifier():
+    data = from_arrays(*uneven_table(2400, 2), seed=2)
+    fleet = fit(data, 6, seed=2)
+    assert fleet.training["recipe"]["frozen"] and (fleet.spec.width, fleet.spec.blocks) == (64, 1)
+    metrics = fleet.profile().metrics
+    assert metrics.error_percent < neighbours_errors(data, 6)["LDA + neighbours"] + 0.5
+    assert metrics.unknown_percent < 4
+
+
+def test_sizes_that_are_given_outrank_the_recipes_classifier():
+    small = {"recipe": Recipe(classifier="small"), "epochs": 1}
+    assert fit(load_dataset(), 4, **small).spec.hidden == 128
+    spec = fit(load_dataset(), 4, architecture=Architecture(hidden=32), **small).spec
+    assert (spec.width, spec.hidden, spec.blocks) == (128, 32, 2)
