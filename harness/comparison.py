@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 from export.device.costs import matrix_instructions
@@ -9,9 +10,13 @@ from fewbytes.encoder import RAW
 from harness.samples import Paths, path_of, share_tests
 from train.baselines.compare import new_task, score, training_of
 from train.baselines.result import METHODS, WHOLE_SAMPLE, Baseline
+from train.baselines.task import Task
+from train.fitting.workers import side_by_side
 from train.fleet import Fleet, Profile, Samples
 from train.fleets import training_samples
 from train.progress import progress_bar
+
+Job = tuple[Profile, Sequence[str]]  # with the methods to run for it
 
 
 def _training_samples(
@@ -21,6 +26,17 @@ def _training_samples(
     if fleet.test_of(profile) is None:
         fleet, profile = replace(fleet, test=test), replace(profile, test=test)
     return training_samples(fleet, profile, path)
+
+
+def _scored(task: Task, test: Samples, jobs: Sequence[Job], progress: bool) -> list[list[Baseline]]:
+    if any("on-device" in methods for _, methods in jobs):
+        _ = task.copies, task.ranking  # once, for all the workers
+
+    def run(job: Job) -> list[Baseline]:
+        return score(task, job[0], test, job[1], of_matrix=matrix_instructions)
+
+    found = side_by_side(run, jobs)
+    return list(progress_bar("Comparing", found, shown=progress, leave=False, total=len(jobs)))
 
 
 def compare_profiles(
@@ -38,15 +54,28 @@ def compare_profiles(
     """
     groups, baselines = share_tests(tests), list[Baseline]()
     firsts = {names[0] for names in groups}
-    shared: object = None  # what the task was made from: varying its samples is slow
-    for name in progress_bar("Comparing", tests, shown=progress, leave=False):
-        own = [m for m in methods if (name in firsts if m in WHOLE_SAMPLE else name != RAW)]
-        if own:
-            profile, test, path = fleet.profile(name), tests[name], path_of(data, name)
-            key = profile.has_own_data and name, test, path, training_of(fleet, profile)
-            if key != shared:
-                train = _training_samples(fleet, profile, test, path)
-                shared, task = key, new_task(fleet, profile, train, test)
-            found = score(task, profile, test, own, progress, matrix_instructions)
-            baselines += [replace(b, profile=name) if len(groups) > 1 else b for b in found]
+    whole = [method for method in methods if method in WHOLE_SAMPLE]  # these share a classifier
+    each = [[method] for method in methods if method not in whole]
+
+    def source(name: str) -> object:
+        """What its task is made from. Varying the samples is slow, so profiles share one."""
+        profile = fleet.profile(name)
+        own = profile.has_own_data and name
+        return own, tests[name], path_of(data, name), training_of(fleet, profile)
+
+    for _, names in groupby(tests, source):
+        jobs = [
+            (fleet.profile(name), some)
+            for name in names
+            for some in each * (name != RAW) + [whole] * (name in firsts)
+            if some
+        ]
+        if not jobs:
+            continue
+        first = jobs[0][0]
+        test = tests[first.name]
+        train = _training_samples(fleet, first, test, path_of(data, first.name))
+        found = _scored(new_task(fleet, first, train, test), test, jobs, progress)
+        for (profile, _), own in zip(jobs, found, strict=True):
+            baselines += [replace(b, profile=profile.name) if len(groups) > 1 else b for b in own]
     return baselines
