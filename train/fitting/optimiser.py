@@ -28,7 +28,7 @@ _RATES = {
 _VERY_WIDE = 2048
 _FAINT = 5e-5  # the share of a gradient's energy below which 4 iterations leave a direction short
 _WARM_UP = 0.03
-_LONG_STEPS, _MUON_PERIOD = 4000, 4  # in so long a fit, rarer steps of Muon are cheaper and better
+_LONG_STEPS, _MUON_PERIOD = 3000, 4  # in so long a fit, rarer steps of Muon are cheaper and better
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:
@@ -54,6 +54,7 @@ def _whitened(matrices: Tensor) -> Tensor:
 
 
 def _takes_muon(name: str, weight: Tensor, spec: ClassifierSpec, batch: int) -> bool:
+    """batch is the samples in one of its steps."""
     if spec.family == "cnn":
         dense_pays = batch >= max(MUON_BATCH, min(weight.shape) / 2)
         return weight.ndim == 4 or name.endswith(".U") or (weight.ndim == 2 and dense_pays)
@@ -179,19 +180,20 @@ class Optimiser:
         """rate is relative to that of a fit from scratch."""
         *peaks, decay = _RATES[spec.family]
         rates = _Rates._make([*(rate * peak for peak in peaks), decay])
+        is_long = spec.family == "mlp" and schedule.steps >= _LONG_STEPS
+        self._muon_period = _MUON_PERIOD if is_long else 1
+        batch = schedule.batch * self._muon_period
         matrices: list[Tensor] = []
         rest: list[Tensor] = []
         *_, head, _bias = classifier.parameters()
         for name, weight in classifier.named_parameters():
             if not weight.requires_grad:
                 continue
-            if weight is not head and _takes_muon(name, weight, spec, schedule.batch):
+            if weight is not head and _takes_muon(name, weight, spec, batch):
                 matrices.append(weight)
             else:
                 rest.append(weight)
         self._schedule, self._muon = schedule, Muon(matrices, rates.muon, rates.decay)
-        is_long = spec.family == "mlp" and schedule.steps >= _LONG_STEPS
-        self._muon_period = _MUON_PERIOD if is_long else 1
         self._adam = Adam(
             (transitions.parameters(), rates.transition),
             ((weight for weight in rest if weight.ndim > 1), rates.adam),

@@ -102,7 +102,8 @@ class Search:
             is_starved = 0 < _SAMPLES_A_WEIGHT * middle.d * middle.kept <= samples.count
             recipe = replace(recipe, length=2.0 if is_starved else _PRUNED_LENGTH)
         share = self.folds[0][0].count / samples.count if self.folds else 1
-        noise = recipe.noise * share**0.5  # more samples need less of it
+        # More samples need less noise, and far less if the trials saw only a part of a large set.
+        noise = recipe.noise * share ** (0.5 if share > 0.5 else 1)
         return samples.plan(replace(recipe, noise=noise), sizes)
 
     def recipe(self, size: ProfileSize) -> Recipe:
