@@ -22,6 +22,7 @@ _LEAST_SPREAD = 0.02  # of the distances, relative to the features' variance
 _REACH = 0.9  # the share of a rare class's payloads that its prototypes' radii are to cover
 _LEAST_RANK = 0.005
 _TAIL = 0.5  # the scale of the scores' lower tail, in standard deviations
+_MOST_OF_TRAINING = 3  # times the share: a few easy cases must not rule out the augmented samples
 _TEMPERATURES = np.exp(np.linspace(-1.4, 1.8, 65))
 _PRIOR = 2.0  # on the logarithm of the temperature: few errors say little about it
 
@@ -100,7 +101,9 @@ def _threshold(held: Floats, cases: int, before: Floats, after: Floats, share: f
     if not share:
         return NEVER
     level = float(np.quantile(held if len(held) else before, share, method="weibull"))
-    level -= _TAIL * before.std() * max(0, -np.log(share * (cases + 1)))
+    if (reach := share * (cases + 1)) < 1:
+        level += _TAIL * before.std() * np.log(reach)
+        level = min(level, float(np.quantile(before, min(1, _MOST_OF_TRAINING * share))))
     rank = max(_LEAST_RANK, float(np.mean(before < level)))
     return float(level + np.quantile(after, rank) - np.quantile(before, rank))
 
