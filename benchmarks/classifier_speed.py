@@ -1,4 +1,4 @@
-"""The default classifier against the paper's, on one core of ONNX Runtime. Target: 50 times.
+"""The large MLP against the paper's, on one core of ONNX Runtime. Target: 50 times.
 
 Each runs at the batch size that suits it best, from 6-byte payloads to answers. Speed does not
 depend on the weights, so both are untrained.
@@ -29,7 +29,7 @@ def main() -> int:
     from train.model.architecture import ClassifierSpec
 
     specs = {
-        "default": ClassifierSpec(_CLASSES),
+        "large": ClassifierSpec(_CLASSES),
         "paper": ClassifierSpec(_CLASSES, width=500, hidden=2000, blocks=8),
     }
     models, parameters = {}, {}
@@ -46,7 +46,7 @@ def main() -> int:
     rates: dict[str, dict[int, float]] = {name: {} for name in specs}
     for (name, batch), results in zip(cases, zip(*rounds, strict=True), strict=True):
         rates[name][batch] = statistics.median(result.samples_per_s for result in results)
-    ratio = max(rates["default"].values()) / max(rates["paper"].values())
+    ratio = max(rates["large"].values()) / max(rates["paper"].values())
     is_right = all(result.is_right for results in rounds for result in results)
 
     if arguments.json:

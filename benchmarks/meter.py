@@ -1,5 +1,6 @@
-"""The wall time and peak memory of a whole Python process."""
+"""The wall time and peak memory of a whole Python process, and processor time."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -25,3 +26,8 @@ def run_python(
     *lines, last = done.stdout.splitlines()
     seconds, peak_mb = map(float, last.split())
     return lines, seconds, peak_mb
+
+
+def cpu_seconds() -> float:
+    """Of this process and of those of its children that have ended, such as a search's workers."""
+    return sum(os.times()[:4])

@@ -8,7 +8,6 @@ so that a repeated run only relearns and scores again.
 import json
 import statistics
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.meter import cpu_seconds
 from benchmarks.public_data import LOADERS, SIGNALS
 from fewbytes import cli
 from train.data.datasets import Dataset
@@ -100,12 +100,12 @@ def relearned_figures(fleet: Fleet, old: Dataset, new: Dataset, seed: int, fit_s
         for way, given in (
             ways | {"logged payloads": write_logs(fleet, new, Path(scratch))}
         ).items():
-            started = time.process_time()
+            started = cpu_seconds()
             done = relearn(fleet, seed=seed, force=True, **given)
             later = done.fleet
             if done.changes[0].is_worse:
                 cli.note(f"  Without --force, the classifier from {way} would have been refused.")
-            share = (time.process_time() - started) / fit_s
+            share = (cpu_seconds() - started) / fit_s
             wrong, unknown = [], []
             for data in (old, new):
                 assert data.test
@@ -130,9 +130,9 @@ def measure(name: str, root: Path, seed: int, kept: Path) -> Figures:
     old = only(data, [each for each in data.classes if each not in new.classes])
     folder = kept / f"{name}-{seed}"
     if not (folder / FLEET).exists():
-        started = time.process_time()
+        started = cpu_seconds()
         fleet = fit(old, payload_bytes=PAYLOAD_BYTES, seed=seed)
-        training = fleet.training | {"cpu_s": time.process_time() - started}
+        training = fleet.training | {"cpu_s": cpu_seconds() - started}
         save_fleet(replace(fleet, training=training), folder)
     fleet = load_fleet(folder)
     cli.note(f"  {fleet.profile().name}, trained in {fleet.training['cpu_s']:.0f} s of CPU time")

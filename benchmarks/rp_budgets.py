@@ -5,10 +5,10 @@ Each classifier gets one fleet with all the profiles, and default settings. Time
 
 import json
 import tempfile
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from benchmarks.meter import cpu_seconds
 from fewbytes.cli import Parser, note, run
 from train.data.options import add_data_options, dataset_from_options
 from train.fitting.recipe import EFFORTS
@@ -66,7 +66,7 @@ def main() -> None:
 
     data, results = dataset_from_options(arguments, arguments.data, arguments.test), {}
     for kind in arguments.classifiers:
-        started = time.process_time()
+        started = cpu_seconds()
         fleet = fit(
             data,
             arguments.d,
@@ -76,7 +76,7 @@ def main() -> None:
             effort=arguments.effort,
             seed=arguments.seed,
         )
-        costs = {"training, s": time.process_time() - started} | server_cost(fleet)
+        costs = {"training, s": cpu_seconds() - started} | server_cost(fleet)
         profiles = [
             {"name": p.name, "payload_bytes": p.encoder.payload_bytes, **vars(p.metrics)}
             for p in sorted(fleet.profiles, key=lambda p: p.encoder.payload_bytes)

@@ -4,7 +4,6 @@ Each fleet is kept, so that a repeated run only scores it again.
 """
 
 import statistics
-import time
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+from benchmarks.meter import cpu_seconds
 from benchmarks.public_data import SIGNALS
 from fewbytes import cli
 from fewbytes.front_ends.trigger import EventCutter, Trigger
@@ -75,9 +75,9 @@ def _event_figures(fleet: Fleet, test: Path, seed: int) -> Figures:
 def measure(name: str, root: Path, seed: int, kept: Path) -> Figures:
     folder, (load, payload_bytes) = kept / f"{name}-{seed}", SIGNALS[name]
     if not (folder / FLEET).exists():
-        started = time.process_time()
+        started = cpu_seconds()
         create_fleet(folder, load(root, seed), payload_bytes=payload_bytes, seed=seed)
-        cli.note(f"  trained in {time.process_time() - started:.0f} s of CPU time")
+        cli.note(f"  trained in {cpu_seconds() - started:.0f} s of CPU time")
     fleet = load_fleet(folder)
     profile = fleet.profile()
     assert profile.metrics

@@ -168,8 +168,12 @@ def main() -> None:
         if not (folder := arguments.model):
             from benchmarks.synthetic import random_fleet
             from export.server import export_server
+            from train.model.architecture import sized_mlp
 
-            export_server(random_fleet(64, [(6, 8)]), folder := Path(scratch, "server"))
+            export_server(
+                random_fleet(64, [(6, 8)], sized_mlp(10, "small")),
+                folder := Path(scratch, "server"),
+            )
         costs(folder, Path(scratch), arguments.seconds, arguments.workers)
 
 

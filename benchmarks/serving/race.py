@@ -202,6 +202,12 @@ def main() -> None:
     parser.add_argument(
         "--seconds", type=float, default=0.5, help="of each round (default: %(default)s)"
     )
+    parser.add_argument(
+        "--classifier",
+        choices=("small", "large"),
+        default="small",
+        help="the MLP (default: small, as in the demo)",
+    )
     parser.add_argument("--workers", type=int, default=1, help="of our server (default: 1)")
     parser.add_argument(
         "--peers",
@@ -214,9 +220,12 @@ def main() -> None:
     venvs = {name: peers.install(name, arguments.peers.resolve()) for name in SETTINGS}
     from benchmarks.synthetic import random_fleet
     from export.server import export_server
+    from train.model.architecture import sized_mlp
 
     with tempfile.TemporaryDirectory() as scratch:
-        export_server(random_fleet(64, [(6, 8)]), Path(scratch, "server"))
+        export_server(
+            random_fleet(64, [(6, 8)], sized_mlp(10, arguments.classifier)), Path(scratch, "server")
+        )
         race(Path(scratch, "server"), venvs, arguments.seconds, arguments.workers)
 
 

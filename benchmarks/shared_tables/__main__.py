@@ -7,10 +7,10 @@ The recipes: paper is the paper's own, small is that with a small network, ours 
 import argparse
 import json
 import textwrap
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.meter import cpu_seconds
 from benchmarks.shared_tables import results
 from benchmarks.shared_tables.cells import CELLS, RECIPES, RUNS, TITLES, TOYS
 from fewbytes import cli
@@ -89,9 +89,9 @@ def main() -> None:
     for count, (path, (name, recipe, seed)) in enumerate(jobs.items(), 1):
         cli.note(f"Run {count} of {len(jobs)}: {name}, recipe {recipe}, seed {seed}.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        started = time.process_time()
+        started = cpu_seconds()
         errors = _errors(name, recipe, seed, args.data, path.parent)
-        results.keep(path, errors, time.process_time() - started)
+        results.keep(path, errors, cpu_seconds() - started)
 
     if args.json:
         cells = [
