@@ -51,17 +51,26 @@ class Mqtt3Link(BrokerLink):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._descriptor, self._unsent = connection.fileno(), 0
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
-        client.on_message, client.on_publish = self._on_message, self._on_publish
+        client.on_message = self._on_message
         client.on_socket_register_write = self._start_writing
         client.on_socket_unregister_write = self._stop_writing
         client.on_socket_close = self._on_socket_close
         loop.add_reader(self._descriptor, self._read, client)
 
     def _start_writing(self, client: Client, *_: Any) -> None:
-        self._loop.add_writer(self._descriptor, client.loop_write)
+        self._loop.add_writer(self._descriptor, self._write, client)
 
     def _stop_writing(self, *_: Any) -> None:
         self._loop.remove_writer(self._descriptor)
+        self._unsent = 0  # paho's callback for each message would cost more than the message
+
+    def _write(self, client: Client) -> None:
+        """paho sends each message by itself, so the socket is corked until it has sent them all."""
+        connection: Any = client.socket()
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, True)
+        client.loop_write()
+        if client.socket():
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
 
     def _read(self, client: Client) -> None:
         """Read all that has come, up to a limit, so that it makes one batch."""
@@ -90,9 +99,6 @@ class Mqtt3Link(BrokerLink):
         self._received += 1
         packet = PublishPacket(message.topic, bytes(message.payload), retain=bool(message.retain))
         self._receive(Incoming(packet))
-
-    def _on_publish(self, *_: Any) -> None:
-        self._unsent -= 1
 
     def _on_socket_close(self, *_: Any) -> None:
         self._loop.remove_reader(self._descriptor)
