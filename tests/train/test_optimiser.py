@@ -1,7 +1,10 @@
 import copy
+from functools import partial
 
 import torch
 
+from train import Recipe, fit, load_dataset
+from train.fitting.checkpoint import _read
 from train.fitting.optimiser import Adam
 
 
@@ -26,3 +29,11 @@ def test_adam_gives_the_bits_of_torchs_also_after_it_resumes():
             state, adam = adam.state_dict(), Adam(*groups, decay=0.1)
             adam.load_state_dict(state)
     assert all(map(torch.equal, ours, theirs))
+
+
+def test_a_long_fit_resumes_exactly_though_muon_adds_up_its_gradients(tmp_path, monkeypatch):
+    monkeypatch.setattr("train.fitting.optimiser._LONG_STEPS", 1)
+    run = partial(fit, load_dataset(), 4, recipe=Recipe(classifier="small"), epochs=8)
+    whole = run(checkpoint=tmp_path / "state")  # its last checkpoint is between two of Muon's steps
+    done = max(_read(tmp_path / "state")["states"])
+    assert done % 4 and run(checkpoint=tmp_path / "state").classifier_id == whole.classifier_id

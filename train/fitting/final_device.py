@@ -118,11 +118,8 @@ class FinalDeviceSide(DeviceSide):
         found = [_z(floats, x) for floats in folded]
         if self.projections.rows.requires_grad or not (self.projections.row_counts and len(x)):
             return found
-        seen, recipe, sizes = (
-            self._request.samples.take(~self.held),
-            self._plan.recipe,
-            self._plan.sizes,
-        )
+        seen = self._request.samples.take(~self.held)
+        recipe, sizes = self._plan.recipe, self._plan.sizes
         statistics = seen.statistics(recipe.centre)
         early = initial_projections(statistics, recipe, sizes, seen.fixed_rows(sizes))
         some = seen.x[statistics.subset.cpu().numpy()]

@@ -40,7 +40,7 @@ _PHOTO: dict[str, Any] = {
 _BEHIND_FRONT_ENDS = ({"whitening": 0.55, "noise": 0.5}, {"whitening": 1.0, "noise": 1.0})
 _FOR_LARGE = 2.0  # standard errors: it learns faster, so that a short trial flatters it
 _MANY_SAMPLES = 2000  # from here on, half a fit is enough behind a front end
-_USUAL_LENGTH = 0.65  # of an MLP's fit to half as many or more: a longer one gains nothing
+_USUAL_LENGTH = 0.65  # of an MLP's fit to half as many or more: a longer one gains little
 _PRUNED_LENGTH = 1.3  # in which W has the time to recover
 _SAMPLES_A_WEIGHT = 10  # from here on, a W that a limit has pruned gains from a longer fit
 
@@ -69,12 +69,8 @@ def search_plan(
 
 class Search:
     def __init__(self, samples: TrainingSet, judge: Judge) -> None:
-        self.samples, self.judge, self.folds, self.effort = (
-            samples,
-            judge,
-            judge.folds,
-            judge.effort,
-        )
+        self.samples, self.judge = samples, judge
+        self.folds, self.effort = judge.folds, judge.effort
 
     def plan(
         self,
@@ -83,6 +79,7 @@ class Search:
         for_cnn: bool,
         sizes_classifier: bool,
     ) -> Plan:
+        """From the trials so far. Judge calls it until none is missing."""
         samples = self.samples
         middle = trial_size(choices, samples.preparation, len(samples.classes))
         recipe = replace(given, classifier="small") if given else self.recipe(middle)
