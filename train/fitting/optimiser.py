@@ -176,13 +176,15 @@ class Optimiser:
         spec: ClassifierSpec,
         schedule: Schedule,
         rate: float = 1.0,
+        is_coarse: bool = False,
     ) -> None:
-        """rate is relative to that of a fit from scratch."""
+        """rate is relative to that of a fit from scratch. is_coarse: some values lack 8 bits."""
         *peaks, decay = _RATES[spec.family]
         rates = _Rates._make([*(rate * peak for peak in peaks), decay])
         is_long = spec.family == "mlp" and schedule.steps >= _LONG_STEPS
         self._muon_period = _MUON_PERIOD if is_long else 1
-        batch = schedule.batch * self._muon_period
+        # Adding up small batches makes Muon pay, but not on the noisy gradients of coarse values.
+        batch = schedule.batch * (1 if is_coarse else self._muon_period)
         matrices: list[Tensor] = []
         rest: list[Tensor] = []
         *_, head, _bias = classifier.parameters()

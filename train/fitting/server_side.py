@@ -67,7 +67,10 @@ class ServerSide:
         ]
         self.transitions = nn.ModuleList(transitions).to(device)
         self.classifier = (frozen or classifier or build_classifier(spec)).to(device)
-        self._optimiser = Optimiser(self.transitions, self.classifier, spec, schedule, rate)
+        is_coarse = any(size.bits < 8 for plan in plans for size in plan.sizes)
+        self._optimiser = Optimiser(
+            self.transitions, self.classifier, spec, schedule, rate, is_coarse
+        )
         # As they were before the samples that are held back joined. A frozen one never changes.
         self.early_transitions = copy.deepcopy(self.transitions)
         self.early_classifier = frozen or copy.deepcopy(self.classifier)
