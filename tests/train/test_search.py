@@ -39,11 +39,12 @@ def test_the_fleet_is_the_same_on_any_number_of_cores(kind, request):
     data = load_dataset() if kind == "pictures" else from_arrays(*unaligned_gestures(48, 0))
     alone = fit(data, payload_bytes=2, effort="quick", epochs=2)
     request.getfixturevalue("three_cores")
+    others = set(psutil.Process().children())  # the servers that other tests share
     together = fit(data, payload_bytes=2, effort="quick", epochs=2)
     assert together.training == alone.training
     assert together.profile().encoder.tag == alone.profile().encoder.tag
     assert together.classifier_id == alone.classifier_id
-    assert not psutil.Process().children()
+    assert set(psutil.Process().children()) <= others
 
 
 @forks
