@@ -5,6 +5,7 @@ The server has no such back end. It would have to keep to the tolerance of half 
 
 import tempfile
 import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -41,9 +42,7 @@ def main() -> None:
         groups = [(served, pack(levels << np.uint8(8 - served.bits), served.bits).tobytes())]
         seconds, labels = [], []
         for model in (full, narrow):
-            timer = timeit.Timer(
-                "model.classify(groups)", globals={"model": model, "groups": groups}
-            )
+            timer = timeit.Timer(partial(model.classify, groups))
             seconds.append(min(timer.repeat(_REPEATS, 1)))
             answers = model.classify(groups)
             labels.append(np.where(answers["confidence"] > 0, answers["label"].astype(int), -1))

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from train import from_arrays
-from train.data.datasets import Arrays, Dataset
+from train.data.datasets import Arrays, Dataset, from_arrays
 from train.data.loading import load_dataset
 
 

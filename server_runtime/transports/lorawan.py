@@ -11,7 +11,6 @@ from binascii import a2b_base64
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from json.encoder import encode_basestring_ascii
 from typing import Any, NamedTuple
 
 import orjson
@@ -51,7 +50,7 @@ def _members(time: Any, gateways: Any) -> str:
         and -1000 < snr < 1000
     ]
     rssi, snr = max(heard) if heard else ("null", "null")
-    text = encode_basestring_ascii(time) if isinstance(time, str) and len(time) <= 64 else "null"
+    text = json.dumps(time) if isinstance(time, str) and len(time) <= 64 else "null"
     return f',"network_time":{text},"rssi_dbm":{rssi},"snr_db":{snr}'
 
 

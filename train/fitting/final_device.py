@@ -124,8 +124,8 @@ class FinalDeviceSide(DeviceSide):
         early = initial_projections(statistics, recipe, sizes, seen.fixed_rows(sizes))
         some = seen.x[statistics.subset.cpu().numpy()]
         for number, own in enumerate(early.folded(statistics.origin, statistics.gain)):
-            known, asked = (np.c_[_z(own, each), np.ones(len(each))] for each in (some, x))
             if own.weights is not None:
+                known, asked = (np.c_[_z(own, each), np.ones(len(each))] for each in (some, x))
                 found[number] = asked @ np.linalg.lstsq(known, _z(folded[number], some), None)[0]
         return found
 

@@ -131,9 +131,9 @@ class Trials:
         except UserError as error:
             return error
         recipe = shortened(_TRIAL_RECIPE, self._held_counts, effort)
-        # The copy that is returned has none of the statistics that a fit adds.
-        own, kept = ((whole.take(trained), whole.take(held)) for _ in range(2))
-        return kept, trial_logits(own, recipe, size, effort, self._settings.seed + at)
+        fold = whole.take(trained), whole.take(held)
+        own = replace(fold[0]), fold[1]  # so that the statistics which a fit adds are not sent back
+        return fold, trial_logits(own, recipe, size, effort, self._settings.seed + at)
 
     def _trial_bytes(self, trial: Trial) -> Bytes:
         copies = self.copies.count_for(_TRIAL_SAMPLES[self._settings.effort], trial.variety)
