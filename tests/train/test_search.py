@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import psutil
@@ -18,9 +19,10 @@ from train import Architecture, Recipe, fit, from_arrays, load_dataset
 from train.fitting.checkpoint import Checkpoint
 from train.fitting.judge import Judge, Option
 from train.fitting.recipe import Settings
+from train.fitting.search import search_plan
 from train.fitting.training_set import TrainingSet
 from train.fitting.workers import side_by_side
-from train.model.sizes import ProfileSize
+from train.model.sizes import ProfileSize, plan_profiles
 from train.progress import Bar
 
 forks = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
@@ -96,6 +98,50 @@ def test_only_close_calls_meet_many_folds(count, gain, careful, wins, folds, mon
     judge = Judge(samples, None, Settings(), Checkpoint(), Bar(None))
     assert judge.settle(lambda: judge.beats(new, old, 0.75, careful=careful)) == wins
     assert len(ran) == len(set(ran)) == 2 * folds
+
+
+def planned(count, choices, loss, monkeypatch):
+    """The plan for pictures of 10 classes, if a trial's mean loss is loss(recipe, size)."""
+    x = np.random.default_rng(0).integers(256, size=(count, 64), dtype=np.uint8)
+    y, classes = np.arange(count) % 10, tuple("0123456789")
+    samples = TrainingSet(None, x, y, None, classes, Preparation.of_bytes((8, 8)))
+
+    def run(judge, trial):
+        chance = np.random.default_rng(zlib.crc32(repr(trial).encode())).normal(0, 0.1, 1000)
+        return torch.tensor(chance - chance.mean() + loss(*trial[0]))[None]
+
+    monkeypatch.setattr(Judge, "_run", run)
+    monkeypatch.setattr("train.fitting.judge.worker_count", lambda: 1)
+    sizes = plan_profiles(samples.preparation, *choices, None)
+    return search_plan(samples, sizes, Settings(), Checkpoint(), False)
+
+
+@pytest.mark.parametrize(
+    ("d", "cost", "warp"),
+    [(24, 0.1, 0.05), ((6, 24), 0.1, 0.025), (24, 1.0, 0.006), (24, 10.0, 0.0)],
+)
+def test_pictures_get_the_strongest_warp_that_does_no_clear_harm(d, cost, warp, monkeypatch):
+    def loss(recipe, _):
+        return 1 + cost * recipe.warp + 0.003 * recipe.neighbours + recipe.mirror
+
+    recipe = planned(2000, (d, None, None), loss, monkeypatch).recipe
+    assert (recipe.warp, recipe.neighbours, recipe.mirror) == (warp, True, 0)
+
+
+@pytest.mark.parametrize(
+    ("count", "gain", "start"),
+    [(2000, 0.015, "pca"), (60_000, 0.015, "random"), (60_000, 0.1, "pca")],
+)
+def test_a_head_start_must_win_by_far_on_a_large_set(count, gain, start, monkeypatch):
+    def loss(recipe, _):
+        return 1 - gain * (recipe.start == "pca")
+
+    assert planned(count, (6, None, None), loss, monkeypatch).recipe.start == start
+
+
+@pytest.mark.parametrize(("budget", "name"), [(6, "d24b2"), (9, "d24b3"), (16, "d32b4")])
+def test_a_budget_with_ample_values_spends_the_rest_on_bits(budget, name, monkeypatch):
+    assert planned(2000, (None, None, budget), lambda *_: 1, monkeypatch).sizes[0].name == name
 
 
 def test_a_simple_table_gets_a_fixed_projection_and_the_small_classifier():

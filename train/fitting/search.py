@@ -1,9 +1,9 @@
 """Chooses the recipe and the profiles' sizes on validation data, one setting at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from fewbytes.preparation import Preparation
 from train.fitting.checkpoint import Checkpoint
@@ -12,11 +12,10 @@ from train.fitting.recipe import Recipe, Settings
 from train.fitting.statistics import zero_point
 from train.fitting.thinning import thinned
 from train.fitting.training_set import Fold, Plan, TrainingSet
-from train.fitting.validation import EVIDENCE, STRONG_EVIDENCE
+from train.fitting.validation import CLEAR_EVIDENCE, EVIDENCE, STRONG_EVIDENCE
+from train.fitting.walk import Walk, climb
 from train.model.sizes import Choices, ProfileSize
 from train.progress import progress_bar
-
-T = TypeVar("T")
 
 _ROUNDS = {"quick": 0, "normal": 1, "best": 2}
 _NOISES = (0.03, 0.06, 0.125, 0.25, 0.5, 1.0)
@@ -38,8 +37,8 @@ _PHOTO: dict[str, Any] = {
 # A front end's bytes are alike, and differ from one person to the next. Whitening and noise pay
 # only together there, which a search of one setting at a time would miss.
 _BEHIND_FRONT_ENDS = ({"whitening": 0.55, "noise": 0.5}, {"whitening": 1.0, "noise": 1.0})
-_FOR_LARGE = 2.0  # standard errors: it learns faster, so that a short trial flatters it
 _MANY_SAMPLES = 2000  # from here on, half a fit is enough behind a front end
+_AMPLE_VALUES = 24  # without a front end: beyond so many, finer values gain more than further ones
 _USUAL_LENGTH = 0.65  # of an MLP's fit to half as many or more: a longer one gains little
 _PRUNED_LENGTH = 1.3  # in which W has the time to recover
 _SAMPLES_A_WEIGHT = 10  # from here on, a W that a limit has pruned gains from a longer fit
@@ -80,9 +79,12 @@ class Search:
         sizes_classifier: bool,
     ) -> Plan:
         """From the trials so far. Judge calls it until none is missing."""
-        samples = self.samples
-        middle = trial_size(choices, samples.preparation, len(samples.classes))
-        recipe = replace(given, classifier="small") if given else self.recipe(middle)
+        samples, classes = self.samples, len(self.samples.classes)
+        middle = trial_size(choices, samples.preparation, classes)
+        # The strongest warp takes a long fit, and values to spare in every profile.
+        fewest = min(_likely(own, samples.preparation, classes).d for own in choices)
+        warps = _WARPS if fewest > classes and not for_cnn else _WARPS[:-1]
+        recipe = replace(given, classifier="small") if given else self.recipe(middle, warps)
         if for_cnn and not given:
             recipe = self.cnn_recipe(recipe, middle)
         by_name: dict[str, ProfileSize] = {}
@@ -103,11 +105,11 @@ class Search:
         noise = recipe.noise * share ** (0.5 if share > 0.5 else 1)
         return samples.plan(replace(recipe, noise=noise), sizes)
 
-    def recipe(self, size: ProfileSize) -> Recipe:
+    def recipe(self, size: ProfileSize, warps: Sequence[float]) -> Recipe:
         """With the small classifier, whose trials take half as long."""
         if not self.folds:
             return Recipe()
-        samples, effort, walk = self.samples, self.effort, _Walk(self.judge, size)
+        samples, effort, walk = self.samples, self.effort, Walk(self.judge, size)
         kind = samples.preparation.x_type.kind
         has_zero = zero_point(samples.preparation) is not None
         has_front_end = bool(samples.preparation.front_ends)
@@ -143,27 +145,33 @@ class Search:
                 for name in ("mirror", "lighting", "whitening"):
                     walk.attempt({name: 0.0})
             else:
-                self._refine(walk)
+                self._refine(walk, warps)
         if _ROUNDS[effort] and walk.recipe.length >= _USUAL_LENGTH:
             walk.attempt({"length": 0.3})
         if not _ROUNDS[effort] and size.d <= 2 and not samples.fixed_projection:
             walk.attempt({"start": "pca"})  # so few rows often get stuck
         return walk.recipe
 
-    def _refine(self, walk: "_Walk") -> None:
+    def _refine(self, walk: Walk, warps: Sequence[float]) -> None:
         samples, kind = self.samples, self.samples.preparation.x_type.kind
-        walk.attempt({"neighbours": not walk.recipe.neighbours}, evidence=0)
+        if kind == "picture":
+            walk.climb("warp", warps, favours_more=True)
+            walk.climb("neighbours", (False, True), favours_more=True)
+        else:
+            walk.attempt({"neighbours": not walk.recipe.neighbours}, evidence=0)
         walk.climb("noise", _NOISES)
         if kind == "picture":
-            walk.climb("warp", _WARPS)
             # This pays more in a long fit than in a trial, so it need only do no harm.
-            walk.attempt({"mirror": _MIRROR}, evidence=-EVIDENCE)
+            walk.attempt({"mirror": _MIRROR}, evidence=-EVIDENCE, careful=True)
             if not walk.recipe.centre:
                 walk.attempt({"lighting": _LIGHTING})
         elif kind == "signal" and not samples.preparation.front_ends:
             walk.attempt({"negate": not walk.recipe.negate})
         if not samples.fixed_projection and not samples.preparation.front_ends:
-            walk.attempt({"start": "pca"}, {"start": "lda"}, evidence=2 * EVIDENCE)
+            # A head start wins trials on a part of a large set, and then holds the long fit back.
+            is_large = 2 * sum(part.count for part in self.folds[0]) < samples.count
+            evidence = 2 * (STRONG_EVIDENCE if is_large else EVIDENCE)
+            walk.attempt({"start": "pca"}, {"start": "lda"}, evidence=evidence)
 
     def cnn_recipe(self, recipe: Recipe, size: ProfileSize) -> Recipe:
         """The MLP's recipe, with what a CNN needs besides. The trials still use the small MLP.
@@ -197,7 +205,7 @@ class Search:
         # Under a limit, coarser values also mean shorter rows, and that seldom pays.
         evidence = EVIDENCE * (2 if choices[start].kept and steps[:1] == [-1] else 1)
         wins = partial(judge.beats, evidence=evidence, careful=True)
-        size = _climb(options, start, wins, steps[:1]).size
+        size = climb(options, start, wins, steps[:1]).size
         preparation, count = self.samples.preparation, self.samples.count
         return thinned(size, preparation, count, lambda each: judge.losses(Option(recipe, each)))
 
@@ -213,39 +221,12 @@ class Search:
         return fixed if is_open and is_enough and all(wins) else recipe
 
     def needs_large_classifier(self, recipe: Recipe, sizes: Sequence[ProfileSize]) -> bool:
-        """Judged on the profile with the fewest values, which leaves a classifier most to do."""
+        """Judged on the profile with the fewest values, which leaves a classifier most to do.
+
+        The large one learns faster, so a short trial flatters it.
+        """
         large = Option(replace(recipe, classifier="large"), min(sizes))
-        return self.judge.beats(large, Option(recipe, large.size), _FOR_LARGE, careful=True)
-
-
-class _Walk:
-    """The best recipe so far."""
-
-    def __init__(self, judge: Judge, size: ProfileSize) -> None:
-        self._judge, self._size = judge, size
-        self.recipe, self.evidence = Recipe(classifier="small"), EVIDENCE
-
-    def _wins(self, new: Recipe, old: Recipe, evidence: float | None = None) -> bool:
-        needed = self.evidence if evidence is None else evidence
-        return new != old and self._judge.beats(
-            Option(new, self._size), Option(old, self._size), needed
-        )
-
-    def would_win(self, change: dict[str, Any], evidence: float) -> bool:
-        return self._wins(replace(self.recipe, **change), self.recipe, evidence)
-
-    def attempt(self, *changes: dict[str, Any], evidence: float | None = None) -> bool:
-        """Make the best of these changes, and say whether any was good enough."""
-        before = self.recipe
-        for other in (replace(before, **change) for change in changes):
-            if self._wins(other, self.recipe, evidence):
-                self.recipe = other
-        return self.recipe != before
-
-    def climb(self, name: str, ladder: Sequence[float]) -> None:
-        changes: list[dict[str, Any]] = [{name: value} for value in ladder]
-        rungs = [replace(self.recipe, **change) for change in changes]
-        self.recipe = _climb(rungs, rungs.index(self.recipe), self._wins)
+        return self.judge.beats(large, Option(recipe, large.size), CLEAR_EVIDENCE, careful=True)
 
 
 def trial_size(choices: Sequence[Choices], preparation: Preparation, classes: int) -> ProfileSize:
@@ -256,23 +237,7 @@ def trial_size(choices: Sequence[Choices], preparation: Preparation, classes: in
 
 
 def _likely(choices: Choices, preparation: Preparation, classes: int) -> ProfileSize:
-    """Behind a front end the classes lie nearly apart, so fewer and finer values do better."""
-    finer = [size for size in choices if size.bits <= 4 and size.d > classes]
-    bits = max(2, finer[-1].bits) if finer and preparation.front_ends else 2
+    """The finest values of which there are enough. Behind a front end, classes lie nearly apart."""
+    enough = classes + 1 if preparation.front_ends else max(classes + 1, _AMPLE_VALUES)
+    bits = max([2, *(size.bits for size in choices if size.bits <= 4 and size.d >= enough)])
     return min(choices, key=lambda size: abs(size.bits - bits))
-
-
-def _climb(
-    rungs: Sequence[T],
-    start: int,
-    wins: Callable[[T, T], bool],
-    directions: Sequence[int] = (1, -1),
-) -> T:
-    """Go up the ladder for as long as that helps, or else down."""
-    for direction in directions:
-        at = start
-        while 0 <= at + direction < len(rungs) and wins(rungs[at + direction], rungs[at]):
-            at += direction
-        if at != start:
-            return rungs[at]
-    return rungs[start]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fewbytes.preparation import Preparation
 from fewbytes.sparse import GRANULE
-from train.fitting.validation import STRONG_EVIDENCE, beats
+from train.fitting.validation import CLEAR_EVIDENCE, STRONG_EVIDENCE, beats
 from train.model.sizes import ProfileSize, flash_bytes
 
 _OF_DENSE = 1 / 7  # which halves a Cortex-M4's work, since a sparse weight takes it longer
@@ -18,7 +18,7 @@ _FEWEST_KEPT, _AMPLE_KEPT = 16, 64
 _WEIGHTS_A_SAMPLE = 2  # with so many left, it is the samples that limit what W can learn
 _WORTHWHILE = 0.8  # the most of a device's flash, front end and all, that a step may leave
 _LEAST_HELD = 300
-_MARGIN, _LEAST_MARGIN, _SURE = 0.05, 0.005, 2.0  # of the loss; absolute; standard errors
+_MARGIN, _LEAST_MARGIN = 0.05, 0.005  # of the loss; absolute
 
 
 def _ample(size: ProfileSize, samples: int) -> int:
@@ -62,7 +62,7 @@ def thinned(
         else:
             margin = _MARGIN * reference.mean() + _LEAST_MARGIN
             can_tell = bool(reference.std() / len(reference) ** 0.5 < margin)
-            is_harmless = can_tell and beats(losses(rung), reference + margin, _SURE)
+            is_harmless = can_tell and beats(losses(rung), reference + margin, CLEAR_EVIDENCE)
         if not is_harmless:
             break
         best = rung

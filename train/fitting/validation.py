@@ -18,7 +18,7 @@ from train.model.sizes import ProfileSize
 
 Mask = NDArray[np.bool_]
 
-EVIDENCE, STRONG_EVIDENCE = 0.75, 3.0  # standard errors by which a change must win
+EVIDENCE, CLEAR_EVIDENCE, STRONG_EVIDENCE = 0.75, 2.0, 3.0  # standard errors by which to win
 _FOLDS = 5
 _TRIAL_SAMPLES, _TRIAL_VALUES = 16_000, 1 << 26  # a trial sees no more than either
 _VALIDATION_SAMPLES = {"quick": 1, "normal": 300, "best": 1500}  # more folds run until this many
