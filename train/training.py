@@ -17,7 +17,7 @@ from train.fitting.fit import fit_profiles
 from train.fitting.recipe import Recipe, Settings
 from train.fitting.request import Request, new_request, training_set
 from train.fleet import UNKNOWN_PERCENT, Fleet, Profile, Samples
-from train.model.architecture import Architecture
+from train.model.architecture import Architecture, leaves_size_open
 from train.model.sizes import Choices, Counts, plan_profiles
 
 
@@ -81,7 +81,7 @@ def fit(
     request = new_request(None, data, sizing, settings, progress, wants_raw=wants_raw)
     request = _with_projection(request, settings)
     base = empty_fleet(data.classes, request.samples.preparation, architecture, settings)
-    is_open = architecture in (None, Architecture())
+    is_open = leaves_size_open(architecture)
     fleet = fit_profiles(base, [request], settings, checkpoint, progress, sizes_classifier=is_open)
     training = {"source": data.source, **fleet.profiles[0].training}
     return replace(fleet, test=data.test, training=training)
@@ -121,7 +121,7 @@ def fit_devices(
     requests = [device_request(device, settings, progress, for_cnn=for_cnn) for device in devices]
     classes = all_classes([device.data.classes for device in devices])
     base = join or empty_fleet(classes, requests[0].samples.preparation, architecture, settings)
-    is_open = not join and architecture in (None, Architecture())
+    is_open = not join and leaves_size_open(architecture)
     fleet = fit_profiles(base, requests, settings, checkpoint, progress, sizes_classifier=is_open)
     profiles = []
     for profile, data in zip(fleet.profiles, (device.data for device in devices), strict=True):

@@ -117,6 +117,11 @@ class Architecture:
         )
 
 
+def leaves_size_open(architecture: Architecture | None) -> bool:
+    """Whether the search may choose the MLP's size."""
+    return architecture in (None, Architecture())
+
+
 def add_architecture_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the classifier").add_argument
     add(

@@ -18,7 +18,7 @@ from train.fitting.server_side import Batch, ServerSide
 from train.fitting.torch_setup import best_device, derived_seed, set_up_for_steps
 from train.fleet import Fleet
 from train.fleets import checkpoint_file
-from train.model.architecture import Architecture
+from train.model.architecture import Architecture, leaves_size_open
 from train.split.channel import Channel
 from train.split.group import together
 from train.split.messages import plan_fields, plan_from, projection_from
@@ -117,7 +117,7 @@ def run_server(
             devices = [RemoteDevice(rank, name) for rank, name in enumerate(names, 1)]
             classes = all_classes([device.plan.classes for device in devices])
             base = base or empty_fleet(classes, devices[0].plan.preparation, architecture, settings)
-            if not join and architecture == Architecture():
+            if not join and leaves_size_open(architecture):
                 base = with_sized_classifier(base, [device.plan for device in devices])
             path = checkpoint_file(folder, "split")
             fleet = _fit(base, devices, settings, path)
