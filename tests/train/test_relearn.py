@@ -18,6 +18,7 @@ from train import (
     Recipe,
     add_profile,
     fit,
+    from_arrays,
     load_dataset,
     load_fleet,
     relearn_fleet,
@@ -165,6 +166,21 @@ def test_samples_that_come_again_are_corrected_and_never_counted_twice(digits, f
     assert set(later.test.y) == set(after.having(Role.TEST).y) == {*range(7), 8}
     assert later.profile().metrics.error_percent < 4
     assert 5 < later.profile().metrics.unknown_percent < 16
+
+
+@pytest.mark.parametrize("drift", [0, 0.3])
+def test_the_room_for_later_classes_is_not_spent_on_a_nuisance(drift, monkeypatch):
+    rng, y = np.random.default_rng(0), np.arange(1200) % 8
+    x = rng.normal(0, 0.4, (8, 100))[y] + rng.normal(size=(len(y), 100))
+    x += rng.normal(size=(len(y), 30)) @ rng.normal(0, 2 * drift, (30, 100))
+    data = from_arrays(x.astype(np.float32), y)
+
+    def tag():
+        return fit(data, 16, 2, recipe=Recipe(classifier="small"), epochs=2).profile().encoder.tag
+
+    usual = tag()
+    monkeypatch.setattr("train.fitting.reconstruction.WEIGHT", 0)
+    assert (usual == tag()) == bool(drift)
 
 
 @pytest.mark.parametrize(

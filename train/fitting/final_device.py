@@ -77,9 +77,10 @@ class FinalDeviceSide(DeviceSide):
             self._junk_values = quietened(self._junk_values)
 
         is_learned = self.projections.rows.requires_grad
+        keeps_room = is_learned and not reconstruction.is_mostly_nuisance(statistics)
         self._decoders = nn.ModuleDict()  # by the number of the profile
         for number, size in enumerate(plan.sizes):
-            if is_learned and size.d >= reconstruction.LEAST_VALUES and not size.is_raw:
+            if keeps_room and size.d >= reconstruction.LEAST_VALUES and not size.is_raw:
                 self._axes = axes = reconstruction.component_axes(statistics)
                 weight = reconstruction.WEIGHT / len(plan.sizes) / devices
                 decoder = reconstruction.Reconstruction(size.d, axes.shape[1], weight)

@@ -8,6 +8,8 @@ from train.fitting.statistics import Statistics
 WEIGHT = 0.15  # beside the cross-entropy
 LEAST_VALUES = 16  # fewer have no room to spare
 _COMPONENTS = 64
+_IDLE = 0.05  # a nuisance tells this little of the classes, relative to some fainter component
+_MOST_NUISANCE = 2 / 3
 
 
 class Reconstruction(nn.Module):
@@ -40,3 +42,15 @@ def component_axes(statistics: Statistics) -> Tensor:
     variances = variances[:_COMPONENTS] + 1e-12
     softened = variances + variances.mean()
     return directions[:, :_COMPONENTS] / (softened * (variances / softened).mean()).sqrt()
+
+
+def is_mostly_nuisance(statistics: Statistics) -> bool:
+    """Whether the classes differ in faint directions, under stronger ones such as a drift.
+
+    Keeping those would spend the payload on them, and can nearly double the error.
+    """
+    directions, variances, _ = statistics.principal_components
+    between = 1 - (statistics.residuals @ directions).square().mean(dim=0) / (variances + 1e-12)
+    is_nuisance = between < _IDLE * between.flip(0).cummax(dim=0).values.flip(0)
+    shares = component_axes(statistics).square().sum(dim=0) * variances[:_COMPONENTS]
+    return bool(shares[is_nuisance[:_COMPONENTS]].sum() > _MOST_NUISANCE * shares.sum())
