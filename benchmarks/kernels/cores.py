@@ -72,7 +72,14 @@ CORES = {
         ("riscv64-unknown-elf-gcc", *TARGETS["rv32"].flags.split(), "-ffreestanding"),
         ("-nostdlib", "-Wl,--no-warn-rwx-segments", "-lgcc"),
         ("qemu-riscv32", "-cpu", "lowrisc-ibex"),
-        HERE / "rv32_board.c",
+        HERE / "bare_linux_board.c",
+    ),
+    # The ESP8266's core, the one Xtensa that Debian compiles for. It takes no float readings here.
+    "xtensa": Core(
+        ("xtensa-lx106-elf-gcc", "-ffreestanding"),
+        ("-nostdlib", "-Wl,--no-warn-rwx-segments", "-lgcc"),
+        ("qemu-xtensa", "-xtensa-abi-call0", "-cpu", "lx106"),
+        HERE / "bare_linux_board.c",
     ),
     "cortex-a53": _linux("aarch64-linux-gnu-gcc -mcpu=cortex-a53", "qemu-aarch64 -cpu cortex-a53"),
     "cortex-a76": _linux("aarch64-linux-gnu-gcc -mcpu=cortex-a76", "qemu-aarch64 -cpu cortex-a76"),

@@ -98,6 +98,8 @@ def test_any_chain_and_the_worst_inputs_under_the_sanitisers(chain, tmp_path):
         ("cortex-m55", "cortex-m55", ["-O3"], "relative-learned"),
         ("cortex-m55", "cortex-m55", ["-O0"], "relative"),
         ("rv32", "rv32", ["-Os"], "activity"),
+        ("portable", "xtensa", ["-O2"], "relative-learned"),
+        ("portable", "xtensa", ["-Os"], "fixed-strided"),
         ("cortex-m55", "cortex-m55", ["-O2"], "fixed-strided"),
         ("raspberry-pi", "cortex-a53", ["-O3"], "spectrum-learned"),
         ("raspberry-pi", "cortex-a7", ["-O2"], "fixed-strided"),

@@ -63,6 +63,7 @@ def is_sparse(encoder, target):
         ("cortex-m4", "cortex-m33", ["-O3", "-flto"]),
         ("cortex-m55", "cortex-m55", ["-Os"]),
         ("rv32", "rv32", ["-O2"]),
+        ("portable", "xtensa", ["-Os"]),
         ("raspberry-pi", "cortex-a7", ["-O2"]),
     ],
 )

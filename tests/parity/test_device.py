@@ -78,6 +78,7 @@ RUNTIMES = {
     "cortex-m4": partial(in_c, target="cortex-m4", core="cortex-m4"),
     "cortex-m55": partial(in_c, target="cortex-m55", core="cortex-m55"),
     "rv32": partial(in_c, target="rv32", core="rv32"),
+    "xtensa": partial(in_c, core="xtensa"),
     "raspberry-pi": partial(in_c, target="raspberry-pi", core="cortex-a53"),
 }
 every_runtime = pytest.mark.parametrize("runtime", RUNTIMES.values(), ids=RUNTIMES)
