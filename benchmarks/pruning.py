@@ -29,7 +29,7 @@ ROWS = {
     "yaleb-2000": Row("yaleb", 6, 2000, 1),
     "yaleb-5000": Row("yaleb", 6, 5000, 5),
     "yaleb": Row("yaleb", 6, None, 5),
-    "mnist-7500": Row("mnist", 9, 7500, 1),
+    "mnist-7500": Row("mnist", 9, 7500, 3),
 }
 _CORES = {"m4": "cortex-m4", "m0": "cortex-m0"}
 
