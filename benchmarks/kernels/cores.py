@@ -57,6 +57,12 @@ def _linux(compiler: str, emulator: str) -> Core:
     return Core(tuple(compiler.split()), link, tuple(emulator.split()), HERE / "hosted.c")
 
 
+def _bare_linux(compiler: str, emulator: str) -> Core:
+    """With no C library."""
+    link, board = ("-nostdlib", "-Wl,--no-warn-rwx-segments", "-lgcc"), HERE / "bare_linux_board.c"
+    return Core((*compiler.split(), "-ffreestanding"), link, tuple(emulator.split()), board)
+
+
 CORES = {
     "host": _linux("gcc", ""),
     "cortex-m0": _cortex_m(
@@ -68,19 +74,11 @@ CORES = {
     # The M55 runs everything that an M33 does, and QEMU's M33 boards have another memory map.
     "cortex-m33": _cortex_m("cortex-m33", "mps3-an547"),
     # Ibex has exactly the ESP32-C3's extensions: no atomics and no floating point.
-    "rv32": Core(
-        ("riscv64-unknown-elf-gcc", *TARGETS["rv32"].flags.split(), "-ffreestanding"),
-        ("-nostdlib", "-Wl,--no-warn-rwx-segments", "-lgcc"),
-        ("qemu-riscv32", "-cpu", "lowrisc-ibex"),
-        HERE / "bare_linux_board.c",
+    "rv32": _bare_linux(
+        f"riscv64-unknown-elf-gcc {TARGETS['rv32'].flags}", "qemu-riscv32 -cpu lowrisc-ibex"
     ),
     # The ESP8266's core, the one Xtensa that Debian compiles for. It takes no float readings here.
-    "xtensa": Core(
-        ("xtensa-lx106-elf-gcc", "-ffreestanding"),
-        ("-nostdlib", "-Wl,--no-warn-rwx-segments", "-lgcc"),
-        ("qemu-xtensa", "-xtensa-abi-call0", "-cpu", "lx106"),
-        HERE / "bare_linux_board.c",
-    ),
+    "xtensa": _bare_linux("xtensa-lx106-elf-gcc", "qemu-xtensa -xtensa-abi-call0 -cpu lx106"),
     "cortex-a53": _linux("aarch64-linux-gnu-gcc -mcpu=cortex-a53", "qemu-aarch64 -cpu cortex-a53"),
     "cortex-a76": _linux("aarch64-linux-gnu-gcc -mcpu=cortex-a76", "qemu-aarch64 -cpu cortex-a76"),
     "cortex-a7": _linux(

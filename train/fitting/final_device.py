@@ -76,15 +76,19 @@ class FinalDeviceSide(DeviceSide):
         if in_epochs:
             self._junk_values = quietened(self._junk_values)
 
-        is_learned = self.projections.rows.requires_grad
-        keeps_room = is_learned and not reconstruction.is_mostly_nuisance(statistics)
         self._decoders = nn.ModuleDict()  # by the number of the profile
-        for number, size in enumerate(plan.sizes):
-            if keeps_room and size.d >= reconstruction.LEAST_VALUES and not size.is_raw:
-                self._axes = axes = reconstruction.component_axes(statistics)
-                weight = reconstruction.WEIGHT / len(plan.sizes) / devices
-                decoder = reconstruction.Reconstruction(size.d, axes.shape[1], weight)
-                self._decoders[str(number)] = decoder.to(axes.device)
+        roomy = {
+            str(number): size.d
+            for number, size in enumerate(plan.sizes)
+            if size.d >= reconstruction.LEAST_VALUES and not size.is_raw
+        }
+        if roomy and self.projections.rows.requires_grad:
+            self._axes = axes = reconstruction.component_axes(statistics)
+            weight = reconstruction.WEIGHT / len(plan.sizes) / devices
+            if not reconstruction.is_mostly_nuisance(axes, statistics):
+                for number, d in roomy.items():
+                    decoder = reconstruction.Reconstruction(d, axes.shape[1], weight)
+                    self._decoders[number] = decoder.to(axes.device)
 
     def _validation_rows(self, held: NDArray[np.bool_]) -> NDArray[np.int64]:
         rows = np.flatnonzero(held)

@@ -44,7 +44,7 @@ def component_axes(statistics: Statistics) -> Tensor:
     return directions[:, :_COMPONENTS] / (softened * (variances / softened).mean()).sqrt()
 
 
-def is_mostly_nuisance(statistics: Statistics) -> bool:
+def is_mostly_nuisance(axes: Tensor, statistics: Statistics) -> bool:
     """Whether the classes differ in faint directions, under stronger ones such as a drift.
 
     Keeping those would spend the payload on them, and can nearly double the error.
@@ -52,5 +52,5 @@ def is_mostly_nuisance(statistics: Statistics) -> bool:
     directions, variances, _ = statistics.principal_components
     between = 1 - (statistics.residuals @ directions).square().mean(dim=0) / (variances + 1e-12)
     is_nuisance = between < _IDLE * between.flip(0).cummax(dim=0).values.flip(0)
-    shares = component_axes(statistics).square().sum(dim=0) * variances[:_COMPONENTS]
+    shares = axes.square().sum(dim=0) * variances[:_COMPONENTS]
     return bool(shares[is_nuisance[:_COMPONENTS]].sum() > _MOST_NUISANCE * shares.sum())
